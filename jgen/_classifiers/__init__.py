@@ -1,0 +1,1 @@
+"""Bayes' rule and logistic training, as pure functions of blocks of rows."""

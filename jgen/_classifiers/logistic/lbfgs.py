@@ -1,0 +1,104 @@
+"""L-BFGS as a state machine that asks for one evaluation at a time.
+
+`optax.lbfgs` traces the objective inside its line search, which a stream of blocks cannot be. Here
+optax supplies the direction, and the caller evaluates `trial` however its data allow.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from jgen._classifiers.logistic.objective import penalised, within_orthant
+from jgen._classifiers.logistic.problem import Parameters, Problem
+
+_DIRECTIONS = optax.scale_by_lbfgs(memory_size=20)
+_SUFFICIENT_DECREASE = 1e-4
+_PATIENCE = 30
+# Rounding can stop progress just short of the tolerance. Within this factor that is convergence.
+_SLACK_AT_A_STALL = 30
+_LEAST_OBJECTIVE = 1e-6
+
+
+class Search(NamedTuple):
+    """`point` is the best so far. `error` is the gradient's size relative to the objective."""
+
+    point: Parameters
+    loss: Float[Array, ""]
+    value: Float[Array, ""]
+    gradient: Parameters
+    direction: Parameters
+    length: Float[Array, ""]
+    trial: Parameters
+    memory: Any
+    error: Float[Array, ""]
+    least_error: Float[Array, ""]
+    idle: Int[Array, ""]
+    steps: Int[Array, ""]
+    converged: Bool[Array, ""]
+    running: Bool[Array, ""]
+
+
+def begin(start: Parameters) -> Search:
+    zeros, infinite, count = jnp.zeros_like(start), jnp.full((), jnp.inf, start.dtype), jnp.zeros((), jnp.int32)
+    one, memory = jnp.ones_like(infinite), _DIRECTIONS.init(start)
+    return Search(
+        start, infinite, infinite, zeros, zeros, one, start, memory, infinite, infinite, count, count, count > 0, count == 0
+    )
+
+
+def relative_error(decrease: Array, value: Array) -> Array:
+    """The square root of the share of the objective that is still to be gained."""
+    return jnp.sqrt(decrease / jnp.maximum(value, _LEAST_OBJECTIVE))
+
+
+def advance(problem: Problem, search: Search, loss: Array, gradient: Parameters, tolerance: Array, limit: Array) -> Search:
+    """Take in the loss and gradient at `search.trial`, and choose the next trial."""
+    value, gradient = penalised(problem, search.trial, loss, gradient)
+    step = search.trial - search.point
+    slope, end_slope = (search.gradient * step).sum(), (gradient * step).sum()
+    noise = 16 * jnp.finfo(value.dtype).eps * abs(value)
+    # Near the optimum the decrease is below rounding, and the slopes decide (Hager and Zhang).
+    accepted = value <= search.value + _SUFFICIENT_DECREASE * slope - noise
+    accepted |= (value <= search.value + noise) & (end_slope <= -0.8 * slope)
+
+    shrink = jnp.clip(jnp.nan_to_num(slope / (slope - end_slope)), 0.1, 0.5)
+    outcomes = _moved(problem, search, loss, value, gradient), search._replace(length=search.length * shrink)
+    new = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), *outcomes)
+
+    idle = jnp.where((new.error < 0.9 * search.least_error) | (new.value < search.value - noise), 0, search.idle + 1)
+    stalled, steps = idle >= _PATIENCE, search.steps + 1
+    converged = new.error <= jnp.where(stalled, _SLACK_AT_A_STALL * tolerance, tolerance)
+    return new._replace(
+        trial=within_orthant(problem, new.point, new.gradient, new.point + new.length * new.direction),
+        least_error=jnp.where(idle == 0, jnp.minimum(new.error, search.least_error), search.least_error),
+        idle=idle,
+        steps=steps,
+        converged=converged,
+        running=~converged & ~stalled & (steps < limit) & jnp.isfinite(new.value),
+    )
+
+
+def _moved(problem: Problem, search: Search, loss: Array, value: Array, gradient: Parameters) -> Search:
+    with jax.default_matmul_precision("highest"):
+        scaled, memory = _DIRECTIONS.update(gradient, search.memory, search.trial)
+    thresholds = problem.thresholds()
+    if thresholds is not None:
+        scaled = jnp.where((thresholds > 0) & (search.trial == 0) & (scaled * gradient <= 0), 0, scaled)
+    # Curvature that is all rounding gives a direction that does not descend. Start afresh.
+    decrease = (scaled * gradient).sum()
+    sound = (decrease > 0) & (decrease < jnp.inf)
+    memory = jax.tree.map(lambda a, b: jnp.where(sound, a, b), memory, _DIRECTIONS.init(gradient))
+    decrease = jnp.maximum(jnp.where(sound, decrease, 0), (gradient**2).sum())
+    return search._replace(
+        point=search.trial,
+        loss=loss,
+        value=value,
+        gradient=gradient,
+        direction=-jnp.where(sound, scaled, gradient),
+        length=jnp.ones_like(value),
+        memory=memory,
+        error=relative_error(decrease, value),
+    )

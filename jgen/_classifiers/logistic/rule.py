@@ -1,0 +1,41 @@
+"""The linear scores of logistic regression."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jgen._classifiers.block import faulty_rows
+from jgen._core.checks import Faults
+from jgen._core.entries import Tiles, dot, values_of
+from jgen._core.linalg import matmul
+from jgen._core.wide import Real, Wide, difference
+from jgen._families.base import Input, Reader
+
+
+class Features(Reader):
+    """Finite numbers, dense or sparse."""
+
+    def inputs(self) -> Input:
+        return Input.FEATURES
+
+    def faults(self, x: Real | Tiles, *, fitting: bool) -> Faults:
+        return {"values must be finite; logistic regression has no missing cells": ~jnp.isfinite(values_of(x))}
+
+
+def linear_scores(x: Real | Tiles, centre: Wide, weights: Float[Array, "k d"]) -> Float[Array, "n k"]:
+    """(x − centre) · weights. Sparse rows stay sparse."""
+    if isinstance(x, Tiles):
+        return dot(x, weights.T) - matmul(weights, centre.value)[None]
+    return matmul(difference(x, centre[None]), weights.T)
+
+
+class LinearRule(eqx.Module):
+    """`offsets` are the scores at `centre`, which keeps the digits that a distant origin would cost."""
+
+    centre: Wide
+    weights: Float[Array, "k d"]
+    offsets: Float[Array, " k"]
+
+    def logits(self, x: Real | Tiles) -> Float[Array, "n k"]:
+        scores = linear_scores(x, self.centre, self.weights) + self.offsets[None]
+        return jnp.where(faulty_rows(Features(), x, fitting=False)[:, None], jnp.nan, scores)

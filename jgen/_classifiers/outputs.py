@@ -1,0 +1,42 @@
+"""What a caller can ask of a rule: each output of a block, and which of its rows have none."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jgen._core.special import any_true, log_softmax
+
+
+def logits(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
+    scores = rule.logits(x)
+    bad = any_true(~(scores < jnp.inf), 1) | (scores.max(1) == -jnp.inf)
+    return jnp.where(bad[:, None], jnp.nan, scores), bad
+
+
+def probabilities(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
+    result = jax.nn.softmax(rule.logits(x))
+    return result, jnp.isnan(result[:, 0])
+
+
+def log_probabilities(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
+    scores, bad = logits(rule, x)
+    return log_softmax(scores), bad
+
+
+def labels(rule: Any, x: Any) -> tuple[Int[Array, " n"], Bool[Array, " n"]]:
+    """An integer cannot be NaN, so a row without a prediction gets −1."""
+    scores, bad = logits(rule, x)
+    return jnp.where(bad, -1, scores.argmax(1)), bad
+
+
+def log_likelihood(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
+    scores = rule.log_likelihood(x)
+    return scores, any_true(jnp.isnan(scores), 1)
+
+
+def projected(projection: Any, x: Any) -> tuple[Float[Array, "n r"], Bool[Array, " n"]]:
+    coordinates = projection.apply(x)
+    bad = any_true(~jnp.isfinite(coordinates), 1)
+    return jnp.where(bad[:, None], jnp.nan, coordinates), bad

@@ -1,0 +1,76 @@
+"""Everything a fit needs to know about some rows."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jgen._classifiers.block import Block, open_block
+from jgen._core import statistics as stats
+from jgen._core.checks import cast_floats, poison
+from jgen._core.wide import Wide
+from jgen._families.base import Family, Input, Reader, by_part
+
+Widths = tuple[tuple[tuple[str, ...], int | None], ...]
+"""For each input, its keys in a `Product` and its number of columns; sequences have none."""
+
+
+class Summary(stats.Statistic):
+    """The total weight and the sufficient statistics of each class. It holds no prior."""
+
+    class_weights: Wide
+    statistics: Any
+    widths: Widths = eqx.field(static=True)
+    kind: str = eqx.field(static=True)
+
+    @property
+    def counts(self) -> Float[Array, " k"]:
+        return self.class_weights.value
+
+    @property
+    def num_classes(self) -> int:
+        return self.class_weights.shape[-1]
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        return self.class_weights.dtype
+
+    def merge(self, other: "Summary") -> "Summary":
+        return self._with(stats.merge_trees(self._totals, other._totals))
+
+    def merge_across(self, axis_name: Hashable) -> "Summary":
+        return self._with(stats.merge_tree_across(self._totals, axis_name))
+
+    def take_classes(self, classes: Int[Array, " k"]) -> "Summary":
+        """The summary whose class i is this one's `classes[i]`; −1 makes a class with no rows."""
+        return self._with(stats.take_classes(self._totals, jnp.asarray(classes)))
+
+    @property
+    def _totals(self) -> tuple[Wide, Any]:
+        return self.class_weights, self.statistics
+
+    def _with(self, totals: tuple[Wide, Any]) -> "Summary":
+        return Summary(*totals, self.widths, self.kind)
+
+
+def kind_of(family: Family) -> str:
+    """Families of one kind can use each other's summaries."""
+    parts = getattr(family, "parts", {})
+    inside = ", ".join(f"{name!r}: {kind_of(parts[name])}" for name in sorted(parts))
+    return type(family).__name__ + (f"({inside})" if inside else "")
+
+
+def widths_of(reader: Reader, x: Any) -> Widths:
+    parts = by_part(reader, reader.inputs(), x)
+    return tuple((keys, None if kind is Input.SEQUENCES else own.shape[1]) for keys, kind, own in parts)
+
+
+def summarize_block(num_classes: int, family: Family, block: Block) -> Summary:
+    """An invalid row makes the class weights NaN, and so everything that is estimated from them."""
+    family = cast_floats(family, jax.tree.leaves(block.x)[0].dtype)
+    x, members, bad = open_block(family, block, num_classes)
+    class_weights, statistics = stats.as_totals((poison(members.count(), bad), family.summarize(x, members)))
+    return Summary(class_weights, statistics, widths_of(family, x), kind_of(family))

@@ -1,0 +1,1 @@
+"""Numerical primitives that every family shares. All platform choices are made here."""

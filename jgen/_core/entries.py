@@ -1,0 +1,102 @@
+"""One set of operations over the entries of a dense, sparse or ragged block of rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jgen._core.kernels import lookup_sum, over_classes, scatter_sum
+from jgen._core.linalg import matmul
+from jgen._core.special import any_true
+from jgen._core.wide import Wide, leading, take_rows
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Tiles:
+    """Rows of unequal length, each cut into consecutive tiles of equal width.
+
+    Padding never exceeds one tile a row. It holds 0 in a sparse matrix and −1 in a sequence, where
+    `columns` are positions.
+    """
+
+    values: Float[Array, "t w"]
+    columns: Int[Array, "t w"]
+    rows: Int[Array, " t"]
+    shape: tuple[int, int] = field(metadata={"static": True})
+
+
+Entries = Tiles | Float[Array, "n d"]
+
+
+def values_of(x: Entries | Wide) -> Float[Array, "r c"]:
+    return x.values if isinstance(x, Tiles) else leading(x)
+
+
+def with_values(x: Entries, values: Float[Array, "r c"]) -> Entries:
+    """`x` with other values. For a sparse block they must be 0 wherever the old ones are."""
+    return replace(x, values=values) if isinstance(x, Tiles) else values
+
+
+def columns_of(x: Entries) -> Int[Array, "r c"]:
+    return x.columns if isinstance(x, Tiles) else lax.broadcasted_iota(jnp.int32, x.shape, 1)
+
+
+def spread_rows(x: Entries | Wide, per_row: Array) -> Array:
+    """A value for each row, lined up with the first axis of `values_of(x)`."""
+    return take_rows(per_row, x.rows) if isinstance(x, Tiles) else per_row
+
+
+def collect_rows(x: Entries | Wide, partial_sums: Array) -> Array:
+    """Add up, for each row, sums over the second axis of `values_of(x)`."""
+    return scatter_sum(partial_sums, x.rows, x.shape[0]) if isinstance(x, Tiles) else partial_sums
+
+
+def row_sums(x: Entries | Wide, values: Float[Array, "r c"]) -> Float[Array, " n"]:
+    return collect_rows(x, values.sum(1))
+
+
+def any_in_row(x: Entries | Wide, mask: Bool[Array, "r c"]) -> Bool[Array, " n"]:
+    return row_sums(x, mask.astype(jnp.float32)) > 0
+
+
+def zero_rows(x: Any, rows: Bool[Array, " n"]) -> Any:
+    mask = spread_rows(x, rows)[:, None]
+    if isinstance(x, Tiles):
+        return with_values(x, jnp.where(mask, 0, x.values))
+    return jax.tree.map(lambda part: jnp.where(mask, 0, part), x)
+
+
+def dot(x: Entries, table: Float[Array, "d k"]) -> Float[Array, "n k"]:
+    if isinstance(x, Tiles):
+        return collect_rows(x, lookup_sum(table, x.columns, x.values))
+    return matmul(x, table)
+
+
+def sum_terms(x: Entries, term: Callable[[Array, Any], Array], parameters: Any) -> Float[Array, "n k"]:
+    """Σ_j term(x[i, j], parameters[c, j]) for row i and class c. `term` must vanish at 0."""
+
+    def for_class(own: Any) -> Array:
+        columns = x.columns if isinstance(x, Tiles) else jnp.arange(x.shape[1])[None]
+        return row_sums(x, term(values_of(x), take_rows(own, columns)))
+
+    return over_classes(for_class, parameters, values_of(x).size)
+
+
+def zero_missing(x: Entries) -> Entries:
+    return with_values(x, jnp.where(jnp.isnan(values_of(x)), 0, values_of(x)))
+
+
+def over_missing(x: Entries, linear: Callable[[Entries], Array]) -> Array:
+    """A `linear` function of the indicator of missing entries, skipped for a complete block."""
+    values = values_of(x)
+
+    def apply() -> Array:
+        return linear(with_values(x, jnp.isnan(values).astype(values.dtype)))
+
+    shape = jax.eval_shape(apply).shape
+    return lax.cond(any_true(jnp.isnan(values)), apply, lambda: jnp.zeros_like(values, shape=shape))

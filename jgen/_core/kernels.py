@@ -1,0 +1,134 @@
+"""Grouped sums, products and look-ups, in the shape that suits each platform."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jgen._core.linalg import einsum, matmul
+from jgen._core.wide import Real, Wide, difference, take_rows
+
+_LANE_LENGTH = 256
+_MOST_ONE_HOT_GROUPS = 128
+_ACCELERATOR_STEP_CELLS = 2**25
+_CACHED_CELLS = 2**20
+
+
+def scatter_sum(values: Float[Array, "n *rest"], index: Int[Array, " n"], size: int) -> Array:
+    """Sum `values` by `index`, dropping indices outside [0, size).
+
+    A scatter adds in sequence, which drifts in float32, so short runs of rows go to separate lanes.
+    """
+    n = len(index)
+    lanes = max(1, n // max(_LANE_LENGTH, 8 * size))
+    lane = jnp.arange(n, dtype=index.dtype) // max(1, -(-n // lanes))
+    cell = jnp.where((index >= 0) & (index < size), lane * size + index, -1)
+    return jax.ops.segment_sum(values, cell, lanes * size).reshape(lanes, size, *values.shape[1:]).sum(0)
+
+
+def group_sum(
+    values: Float[Array, "n d"], groups: Int[Array, " n"], weights: Float[Array, " n"], size: int
+) -> Float[Array, "size d"]:
+    """Weighted sums of the rows in each group."""
+
+    def by_scatter() -> Array:
+        return scatter_sum(values * weights[:, None], groups, size)
+
+    def by_product() -> Array:
+        return matmul(jax.nn.one_hot(groups, size, dtype=values.dtype, axis=0) * weights[None], values)
+
+    if size > _MOST_ONE_HOT_GROUPS:
+        return by_scatter()
+    # On a GPU, a scatter into few bins serialises on atomic additions.
+    return lax.platform_dependent(cpu=by_scatter, default=by_product)
+
+
+def group_gram(
+    x: Real, centres: Wide, groups: Int[Array, " n"], weights: Float[Array, " n"]
+) -> Float[Array, "k d d"]:
+    """Each group's weighted scatter matrix about its centre, in one pass over the rows.
+
+    Rows are dealt into tiles that hold one group each, so that each tile is one matrix product.
+    """
+    (n, d), k = x.shape, centres.shape[0]
+    tile = min(128 if d <= 128 else 256, max(8, 1 << (n // k).bit_length() >> 1))
+    at_once = max(1, _ACCELERATOR_STEP_CELLS // (d * max(d, tile)))
+    return lax.platform_dependent(
+        cpu=lambda: _tiled_gram(x, centres, groups, weights, _rank_by_counting(groups, k), tile, 1),
+        default=lambda: _tiled_gram(x, centres, groups, weights, rank_among_equals(groups), tile, at_once),
+    )
+
+
+def _tiled_gram(
+    x: Real, centres: Wide, groups: Array, weights: Array, ranks: Array, tile: int, at_once: int
+) -> Float[Array, "k d d"]:
+    (n, d), k = x.shape, centres.shape[0]
+    most_tiles = n // tile + min(k, n)
+    at_once = min(at_once, most_tiles)
+    steps = -(-most_tiles // at_once)
+    slots = steps * at_once * tile
+    tiles = -(-jax.ops.segment_sum(jnp.ones_like(groups), groups, k) // tile)
+    first_tile = jnp.cumsum(tiles, dtype=groups.dtype) - tiles
+    slot = jnp.where(groups < k, take_rows(first_tile, groups) * tile + ranks, slots)
+    dealt = jnp.full(slots, n, groups.dtype).at[slot].set(jnp.arange(n, dtype=groups.dtype), mode="drop")
+
+    def products(rows: Int[Array, "t r"], owners: Int[Array, " t"]) -> Float[Array, "t d d"]:
+        deviations = difference(take_rows(x, rows), take_rows(centres, owners)[:, None])
+        weighted = deviations * jnp.where(rows < n, take_rows(weights, rows), 0)[..., None]
+        if at_once == 1:
+            return matmul(weighted[0].T, deviations[0])[None]
+        return einsum("tri,trj->tij", weighted, deviations)
+
+    def nothing(rows: Array, owners: Array) -> Array:
+        return jnp.zeros((at_once, d, d), weights.dtype)
+
+    def add(total: Array, rows: Int[Array, "t r"]) -> tuple[Array, None]:
+        owners = jnp.minimum(take_rows(groups, rows[:, 0]), k - 1)
+        update = lax.cond(rows[0, 0] < n, products, nothing, rows, owners)
+        return total.at[owners].add(update, mode="promise_in_bounds"), None
+
+    start = jnp.zeros_like(weights, shape=(k, d, d))
+    return lax.scan(add, start, dealt.reshape(steps, at_once, tile))[0]
+
+
+def _rank_by_counting(groups: Int[Array, " n"], size: int) -> Int[Array, " n"]:
+    def step(seen: Array, group: Array) -> tuple[Array, Array]:
+        return seen.at[group].add(1), seen[group]
+
+    return lax.scan(step, jnp.zeros_like(groups, shape=size + 1), groups)[1]
+
+
+def rank_among_equals(*keys: Int[Array, " n"]) -> Int[Array, " n"]:
+    """For each position, how many earlier positions have the same keys."""
+    position = jnp.arange(len(keys[0]), dtype=keys[0].dtype)
+    *ordered, origin = lax.sort((*keys, position), num_keys=len(keys))
+    changed = jnp.stack([key != jnp.roll(key, 1) for key in ordered]).any(0)
+    ranks = position - lax.cummax(jnp.where(changed, position, 0))
+    return jnp.zeros_like(origin).at[origin].set(ranks)
+
+
+def over_classes(score: Callable[[Any], Float[Array, " n"]], parameters: Any, cells: int) -> Float[Array, "n k"]:
+    """Score each class in turn where all at once, at `cells` numbers each, would leave the cache."""
+    at_once = cells * len(jax.tree.leaves(parameters)[0]) <= _CACHED_CELLS
+    return (jax.vmap(score)(parameters) if at_once else lax.map(score, parameters)).T
+
+
+def lookup_sum(
+    table: Float[Array, "size k"], index: Int[Array, "n m"], weights: Float[Array, "n m"]
+) -> Float[Array, "n k"]:
+    """Σ_j weights[i, j] · table[index[i, j]] for each row i."""
+
+    def add_column(total: Array, column: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + take_rows(table, column[0]) * column[1][:, None], None
+
+    def by_columns() -> Array:
+        # Gathering everything before the sum would leave the cache.
+        start = jnp.zeros_like(weights, shape=(len(index), table.shape[1]))
+        return lax.scan(add_column, start, (index.T, weights.T), unroll=8)[0]
+
+    return lax.platform_dependent(
+        cpu=by_columns, default=lambda: (take_rows(table, index) * weights[..., None]).sum(1)
+    )

@@ -1,0 +1,88 @@
+"""Matrix products at full precision, and Cholesky factors that know when they have failed."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+# The default rounds float32 operands to TF32 on a GPU and to bfloat16 on a TPU.
+matmul = partial(jnp.matmul, precision="highest")
+einsum = partial(jnp.einsum, precision="highest")
+
+
+class Whitening(NamedTuple):
+    """`matrix` is the inverse Cholesky factor of a covariance, zero in the dropped columns."""
+
+    matrix: Float[Array, "*batch d d"]
+    log_determinant: Float[Array, "*batch"]
+    singular: Bool[Array, "*batch d"]
+
+
+def diagonal(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch d"]:
+    return jnp.diagonal(matrix, axis1=-2, axis2=-1)
+
+
+def add_diagonal(matrix: Float[Array, "... d d"], values: Float[Array, "..."]) -> Float[Array, "... d d"]:
+    """Add `values`, whose last axis has length d or 1, along the diagonal."""
+    identity = lax.expand_dims(jnp.eye(matrix.shape[-1], dtype=bool), range(matrix.ndim - 2))
+    return matrix + jnp.where(identity, lax.broadcast_to_rank(values[..., None], matrix.ndim), 0)
+
+
+def rank_tolerance(matrix: Float[Array, "*batch d d"]) -> float:
+    """The eigenvalue below which a correlation matrix is rounding noise."""
+    return 8 * float(jnp.finfo(matrix.dtype).eps) * math.sqrt(matrix.shape[-1])
+
+
+def whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, "... d"]) -> Whitening:
+    """Factorise the `kept` rows and columns. The test for singularity ignores each column's units."""
+    both = lax.broadcast_to_rank(kept[..., :, None] & kept[..., None, :], covariance.ndim)
+    identity = jnp.broadcast_to(jnp.eye(kept.shape[-1], dtype=covariance.dtype), covariance.shape)
+    masked = jnp.where(both, covariance, identity)
+    factor = lax.linalg.cholesky(masked)
+    inverse = jnp.where(both, lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True), 0)
+    # Row j of the inverse is the residual of column j on the earlier ones. In standard units its
+    # squared norm is the reciprocal of the variance along that direction.
+    stretch = (inverse**2 * diagonal(masked)[..., None, :]).sum(-1)
+    sound = stretch * rank_tolerance(covariance) < 2
+    return Whitening(inverse, 2 * jnp.log(diagonal(factor)).sum(-1), ~sound)
+
+
+def whiten_firmly(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"]) -> Whitening:
+    """`whiten` for a matrix that is positive definite in theory, but perhaps not after rounding."""
+    failed = whiten(lax.stop_gradient(covariance), kept).singular.any(-1, keepdims=True)
+    lift = jnp.where(failed, 4 * rank_tolerance(covariance) * diagonal(covariance), 0)
+    return whiten(add_diagonal(covariance, lift), kept)
+
+
+def independent_columns(covariance: Float[Array, "d d"], kept: Bool[Array, " d"]) -> Bool[Array, " d"]:
+    """The `kept` columns that are not linear combinations of earlier ones."""
+    covariance = lax.stop_gradient(covariance)
+    variances = diagonal(covariance)
+
+    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        lift = 8 * state[0]
+        inverse = whiten(add_diagonal(covariance, lift * variances), kept).matrix
+        # The share of each residual's variance that comes from the lift alone.
+        return lift, lift * (inverse**2 * variances[None]).sum(-1)
+
+    def failed(state: tuple[Array, Array]) -> Array:
+        return jnp.isnan(state[1]).any() & (state[0] < 0.1)
+
+    start = jnp.asarray(rank_tolerance(covariance) / 8, covariance.dtype), variances * jnp.nan
+    return kept & (lax.while_loop(failed, attempt, start)[1] < 0.5)
+
+
+def squared_norms(rows: Float[Array, "n d"], lower: Float[Array, "d d"]) -> Float[Array, " n"]:
+    """|lower @ row|² for each row. Panels skip most of a wide matrix's upper triangle."""
+    width = lower.shape[0]
+    panels = min(4, max(1, width // 128))
+    edges = [width * i // panels for i in range(panels + 1)]
+    parts = [
+        (matmul(rows[:, :stop], lower[start:stop, :stop].T) ** 2).sum(1)
+        for start, stop in zip(edges, edges[1:], strict=False)
+    ]
+    return jax.tree.reduce(jnp.add, parts)

@@ -1,0 +1,157 @@
+"""How much each row of a block belongs to each class. Families take their sums through this."""
+
+import abc
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jgen._core.entries import Entries, Tiles, spread_rows
+from jgen._core.kernels import group_gram, group_sum, scatter_sum
+from jgen._core.linalg import matmul
+from jgen._core.wide import Real, Wide, difference, take_rows
+
+
+class Members(eqx.Module):
+    """Weighted class membership, the same for hard and soft labels."""
+
+    num_classes: eqx.AbstractVar[int]
+    weights: eqx.AbstractVar[Float[Array, " n"]]
+
+    def count(self) -> Float[Array, " k"]:
+        """The total weight of each class."""
+        return self._sum(jnp.ones_like(self.weights)[:, None])[:, 0]
+
+    def sum(self, x: Entries) -> Float[Array, "k d"]:
+        """The weighted sum of each class's rows."""
+        if isinstance(x, Tiles):
+            return self.tally(x, x.columns, x.values, x.shape[1])
+        # A family's statistic need not be finite on padding.
+        return self._sum(jnp.where((self.weights != 0)[:, None] | jnp.isfinite(x), x, 0))
+
+    @abc.abstractmethod
+    def _sum(self, x: Float[Array, "n d"]) -> Float[Array, "k d"]: ...
+
+    @abc.abstractmethod
+    def targets(self) -> Float[Array, "n k"]:
+        """Class probabilities of each row."""
+
+    @abc.abstractmethod
+    def tally(
+        self, x: Entries, cells: Int[Array, "r c"], amounts: Float[Array, "r c"], size: int
+    ) -> Float[Array, "k size"]:
+        """Add an amount for each entry of `x` to one cell of its class's table."""
+
+    @abc.abstractmethod
+    def heaviest_rows(self) -> Int[Array, " k"]:
+        """A row of greatest weight in each class."""
+
+    @abc.abstractmethod
+    def largest(self, x: Float[Array, "n d"]) -> Float[Array, "k d"]:
+        """Each class's largest value in each column, or −inf."""
+
+    @abc.abstractmethod
+    def sum_about(self, x: Real, centres: Wide, term: Callable[[Array], Array]) -> Float[Array, "k d"]:
+        """The weighted sum of `term(row − centre)` in each class."""
+
+    @abc.abstractmethod
+    def scatter_about(self, x: Real, centres: Wide, pooled: bool) -> Float[Array, "*k d d"]:
+        """The scatter matrix of each class about its centre, or their sum."""
+
+
+def _gram(deviations: Float[Array, "n d"], weights: Float[Array, " n"]) -> Float[Array, "d d"]:
+    return matmul((deviations * weights[:, None]).T, deviations)
+
+
+class HardMembers(Members):
+    """One class a row. The label `num_classes` marks a row of no class, whose weight is 0."""
+
+    labels: Int[Array, " n"]
+    weights: Float[Array, " n"]
+    num_classes: int = eqx.field(static=True)
+
+    def _sum(self, x: Float[Array, "n d"]) -> Float[Array, "k d"]:
+        return group_sum(x, self.labels, self.weights, self.num_classes)
+
+    def targets(self) -> Float[Array, "n k"]:
+        return jax.nn.one_hot(self.labels, self.num_classes, dtype=self.weights.dtype)
+
+    def tally(
+        self, x: Entries, cells: Int[Array, "r c"], amounts: Float[Array, "r c"], size: int
+    ) -> Float[Array, "k size"]:
+        labels, weights = spread_rows(x, self.labels)[:, None], spread_rows(x, self.weights)[:, None]
+        flat = scatter_sum((amounts * weights).ravel(), (labels * size + cells).ravel(), self.num_classes * size)
+        return flat.reshape(self.num_classes, size)
+
+    def heaviest_rows(self) -> Int[Array, " k"]:
+        weights = lax.stop_gradient(self.weights)
+        heaviest = weights == take_rows(jax.ops.segment_max(weights, self.labels, self.num_classes), self.labels)
+        return jax.ops.segment_max(jnp.where(heaviest, jnp.arange(len(weights)), 0), self.labels, self.num_classes)
+
+    def largest(self, x: Float[Array, "n d"]) -> Float[Array, "k d"]:
+        return jax.ops.segment_max(x, jnp.where(self.weights > 0, self.labels, -1), self.num_classes)
+
+    def sum_about(self, x: Real, centres: Wide, term: Callable[[Array], Array]) -> Float[Array, "k d"]:
+        return self._sum(term(self._deviations(x, centres)))
+
+    def scatter_about(self, x: Real, centres: Wide, pooled: bool) -> Float[Array, "*k d d"]:
+        if pooled:
+            return _gram(self._deviations(x, centres), self.weights)
+        return group_gram(x, centres, self.labels, self.weights)
+
+    def _deviations(self, x: Real, centres: Wide) -> Float[Array, "n d"]:
+        return difference(x, take_rows(centres, self.labels))
+
+
+class SoftMembers(Members):
+    """Each row is shared among the classes."""
+
+    probabilities: Float[Array, "n k"]
+    weights: Float[Array, " n"]
+
+    @property
+    def num_classes(self) -> int:  # type: ignore[override]
+        return self.probabilities.shape[1]
+
+    @property
+    def _shares(self) -> Float[Array, "k n"]:
+        return self.probabilities.T * self.weights[None]
+
+    def _sum(self, x: Float[Array, "n d"]) -> Float[Array, "k d"]:
+        return matmul(self._shares, x)
+
+    def targets(self) -> Float[Array, "n k"]:
+        return self.probabilities
+
+    def tally(
+        self, x: Entries, cells: Int[Array, "r c"], amounts: Float[Array, "r c"], size: int
+    ) -> Float[Array, "k size"]:
+        def for_class(shares: Array) -> Array:
+            return scatter_sum((amounts * spread_rows(x, shares)[:, None]).ravel(), cells.ravel(), size)
+
+        return lax.map(for_class, self._shares)
+
+    def heaviest_rows(self) -> Int[Array, " k"]:
+        return self._shares.argmax(1)
+
+    def largest(self, x: Float[Array, "n d"]) -> Float[Array, "k d"]:
+        return lax.map(lambda shares: jnp.where(shares[:, None] > 0, x, -jnp.inf).max(0), self._shares)
+
+    def sum_about(self, x: Real, centres: Wide, term: Callable[[Array], Array]) -> Float[Array, "k d"]:
+        def for_class(own: tuple[Array, Wide]) -> Array:
+            return (own[0][:, None] * term(difference(x, own[1][None]))).sum(0)
+
+        return lax.map(for_class, (self._shares, centres))
+
+    def scatter_about(self, x: Real, centres: Wide, pooled: bool) -> Float[Array, "*k d d"]:
+        def for_class(own: tuple[Array, Wide]) -> Array:
+            return _gram(difference(x, own[1][None]), own[0])
+
+        classes = self._shares, centres
+        if not pooled:
+            return lax.map(for_class, classes)
+        start = jnp.zeros_like(self.weights, shape=(x.shape[1], x.shape[1]))
+        return lax.scan(lambda total, own: (total + for_class(own), None), start, classes)[0]

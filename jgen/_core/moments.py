@@ -1,0 +1,119 @@
+"""Centred first and second moments of each class, merged by Chan's formula."""
+
+from collections.abc import Hashable
+from typing import Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jgen._core.linalg import diagonal, matmul
+from jgen._core.members import Members
+from jgen._core.special import any_true, divide
+from jgen._core.statistics import Statistic, take_classes
+from jgen._core.wide import Real, Wide, choose, difference, leading, take_rows, widen
+
+Layout = Literal["diag", "tied", "full"]
+
+
+class Moments(Statistic):
+    """Counts, means and sums of squared deviations.
+
+    | layout | `count` | `scatter` |
+    |---|---|---|
+    | `"diag"` | [k, d], as cells may be missing | [k, d] |
+    | `"tied"` | [k, 1] | [d, d], pooled over the classes |
+    | `"full"` | [k, 1] | [k, d, d] |
+    """
+
+    count: Wide
+    mean: Wide
+    scatter: Wide
+    layout: Layout = eqx.field(static=True)
+
+    @staticmethod
+    def of(x: Real, members: Members, layout: Layout) -> "Moments":
+        """The moments of a block.
+
+        Each class is measured from one of its own rows. So a distant mean costs no digits, and a
+        constant column has a scatter of exactly zero.
+        """
+        count, anchors = members.count()[:, None], widen(take_rows(x, members.heaviest_rows()))
+        if layout == "diag":
+            complete = jnp.broadcast_to(count, anchors.shape), anchors
+            count, anchors = lax.cond(
+                any_true(jnp.isnan(leading(x))), lambda: _observed(x, members), lambda: complete
+            )
+        anchors = lax.stop_gradient(anchors)
+        mean = anchors.plus(divide(members.sum_about(x, anchors, _skip_missing), count))
+        if layout == "diag":
+            scatter = members.sum_about(x, mean, lambda deviation: _skip_missing(deviation) ** 2)
+        else:
+            scatter = members.scatter_about(x, mean, pooled=layout == "tied")
+        return Moments(widen(count), mean, widen(scatter), layout)
+
+    def merge(self, other: "Moments") -> "Moments":
+        count = self.count.plus(other.count)
+        own, added = self.count.value, other.count.value
+        gap = difference(other.mean, self.mean)
+        # Stepping from the heavier side leaves a mean untouched when the other side is empty.
+        heavier = own >= added
+        step = gap * divide(jnp.where(heavier, added, -own), count.value)
+        mean = choose(heavier, self.mean, other.mean).plus(step)
+        between = self._outer(gap, own * divide(added, count.value))
+        return Moments(count, mean, self.scatter.plus(other.scatter).plus(between), self.layout)
+
+    def merge_across(self, axis_name: Hashable) -> "Moments":
+        own, count = self.count.value, lax.psum(self.count, axis_name)
+
+        def among_occupied(part: Array) -> Array:
+            largest = lax.pmax(lax.stop_gradient(jnp.where(own > 0, part, -jnp.inf)), axis_name)
+            return jnp.where(count.value > 0, largest, 0)
+
+        anchors = jax.tree.map(among_occupied, self.mean)
+        mean = anchors.plus(lax.psum(difference(self.mean, anchors) * divide(own, count.value), axis_name))
+        scatter = self.scatter.plus(self._outer(difference(self.mean, mean), own))
+        return Moments(count, mean, lax.psum(scatter, axis_name), self.layout)
+
+    def take_classes(self, classes: Int[Array, " k"]) -> "Moments":
+        count, mean = take_classes((self.count, self.mean), classes)
+        scatter = self.scatter if self.layout == "tied" else take_classes(self.scatter, classes)
+        return Moments(count, mean, scatter, self.layout)
+
+    def reduced_to(self, layout: Layout) -> "Moments":
+        """The same moments in a layout that holds less."""
+        if layout == self.layout:
+            return self
+        if self.layout != "full":
+            raise ValueError(
+                f"This summary holds {self.layout!r} moments, which do not determine {layout!r} ones. "
+                'Summarize with Gaussian("full") to compare covariance types.'
+            )
+        if layout == "tied":
+            return Moments(self.count, self.mean, widen(self.scatter.value.sum(0)), layout)
+        count = jax.tree.map(lambda part: jnp.broadcast_to(part, self.mean.shape), self.count)
+        return Moments(count, self.mean, jax.tree.map(diagonal, self.scatter), layout)
+
+    def _outer(self, gap: Float[Array, "k d"], weight: Float[Array, "k c"]) -> Float[Array, "..."]:
+        if self.layout == "diag":
+            return weight * gap * gap
+        if self.layout == "tied":
+            return matmul((weight * gap).T, gap)
+        return (weight * gap)[:, :, None] * gap[:, None, :]
+
+
+def _skip_missing(deviation: Float[Array, "n d"]) -> Float[Array, "n d"]:
+    return jnp.where(jnp.isnan(deviation), 0, deviation)
+
+
+def _observed(x: Real, members: Members) -> tuple[Float[Array, "k d"], Wide]:
+    """Counts and anchors for a block with missing cells."""
+    missing = jnp.isnan(leading(x))
+
+    def largest(part: Array) -> Array:
+        found = members.largest(jnp.where(missing, -jnp.inf, lax.stop_gradient(part)))
+        return jnp.where(jnp.isneginf(found), 0, found)
+
+    return members.sum((~missing).astype(x.dtype)), widen(jax.tree.map(largest, x))

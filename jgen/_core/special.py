@@ -1,0 +1,54 @@
+"""Elementwise functions that stay accurate in float32 and keep finite gradients."""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import gammaln
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+_STIRLING_FROM = 20.0
+
+
+def divide(a: ArrayLike, b: ArrayLike) -> Float[Array, "..."]:
+    """`a / b`, and 0 where `b` is 0."""
+    empty = jnp.asarray(b) == 0
+    return jnp.where(empty, 0, a / jnp.where(empty, 1, b))
+
+
+def log(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The logarithm, with a zero gradient at 0."""
+    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
+
+
+def any_true(mask: Bool[Array, "..."], axis: int | None = None) -> Bool[Array, "..."]:
+    """`mask.any(axis)`. XLA's CPU back end vectorises a float reduction but not a boolean one."""
+    return mask.astype(jnp.float32).sum(axis) > 0
+
+
+def log_rising(a: Array, n: Array) -> Float[Array, "..."]:
+    """log Γ(a + n) − log Γ(a), without the cancellation that large `a` brings."""
+    large = a > _STIRLING_FROM
+    big, small = jnp.where(large, a, _STIRLING_FROM), jnp.where(large, 1, a)
+    series = (big - 0.5) * jnp.log1p(n / big) + n * (jnp.log(big + n) - 1)
+    series += _stirling_remainder(big + n) - _stirling_remainder(big)
+    return jnp.where(large, series, gammaln(small + n) - gammaln(small))
+
+
+def _stirling_remainder(a: Array) -> Array:
+    square = (1 / a) ** 2
+    return (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / a
+
+
+@jax.custom_jvp
+def log_softmax(logits: Float[Array, "*batch k"]) -> Float[Array, "*batch k"]:
+    """Normalised log-probabilities, exact in both tails: the winner's is −1e-20 rather than 0."""
+    shifted = logits - logits.max(-1, keepdims=True)
+    winners = shifted == 0
+    ties = winners.astype(logits.dtype).sum(-1, keepdims=True) - 1
+    rest = jnp.where(winners, 0, jnp.exp(shifted)).sum(-1, keepdims=True)
+    return shifted - jnp.log1p(rest + ties)
+
+
+@log_softmax.defjvp
+def _log_softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    result, (tangent,) = log_softmax(*primals), tangents
+    return result, tangent - (jnp.exp(result) * tangent).sum(-1, keepdims=True)

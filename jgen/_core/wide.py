@@ -1,0 +1,72 @@
+"""Numbers held as an unevaluated sum of two floats, for twice the digits without float64."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Wide:
+    """The value `high + low`, where `low` is what rounding to `high` left out."""
+
+    high: Float[Array, "..."]
+    low: Float[Array, "..."]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.high.shape
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        return self.high.dtype
+
+    @property
+    def value(self) -> Float[Array, "..."]:
+        return self.high + self.low
+
+    def __getitem__(self, index: Any) -> "Wide":
+        return Wide(self.high[index], self.low[index])
+
+    def plus(self, other: "Wide | Float[Array, '...']") -> "Wide":
+        """Add, keeping the rounding error (Knuth's two-sum)."""
+        addend = leading(other)
+        total = self.high + addend
+        taken = total - self.high
+        error = (self.high - (total - taken)) + (addend - taken) + self.low
+        if isinstance(other, Wide):
+            error = error + other.low
+        high = total + error
+        return Wide(high, error - (high - total))
+
+
+Real = Wide | Float[Array, "..."]
+
+
+def widen(x: Real) -> Wide:
+    return x if isinstance(x, Wide) else Wide(x, jnp.zeros_like(x))
+
+
+def leading(x: Real) -> Float[Array, "..."]:
+    """The value to working precision."""
+    return x.high if isinstance(x, Wide) else x
+
+
+def difference(a: Real, b: Real) -> Float[Array, "..."]:
+    """`a - b`, accurate relative to the result even where both are far from zero."""
+    result = leading(a) - leading(b)
+    if isinstance(a, Wide):
+        return result + (a.low - b.low if isinstance(b, Wide) else a.low)
+    return result - b.low if isinstance(b, Wide) else result
+
+
+def choose(condition: Bool[Array, "..."], a: Wide, b: Wide) -> Wide:
+    return Wide(jnp.where(condition, a.high, b.high), jnp.where(condition, a.low, b.low))
+
+
+def take_rows(x: Any, index: Array) -> Any:
+    """Rows of an array or a `Wide`. An index past the end reads the last row."""
+    return jax.tree.map(lambda part: jnp.take(part, index, axis=0, mode="clip"), x)

@@ -1,0 +1,93 @@
+"""The user's arguments, checked and placed as `Rows`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jgen._classifiers.block import Block
+from jgen._classifiers.summary import Widths
+from jgen._core.checks import transforming
+from jgen._core.errors import DataError
+from jgen._driver.labels import read_labels, read_weights
+from jgen._driver.rows import DeviceRows, HostRows, Rows, block_rows
+from jgen._driver.sources import Dense, read
+from jgen._families.base import Reader, by_part
+
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+@dataclass
+class Dataset:
+    """`x` holds a `Source` for each input of `reader`."""
+
+    reader: Reader
+    x: Any
+    num_rows: int
+    widths: Widths
+    dtype: np.dtype
+    y: Any = None
+    weights: Any = None
+    num_classes: int = 0
+
+    def rows(self, fixed_cells: int, output_cells: int = 0) -> Rows:
+        """`fixed_cells` are the numbers that each block costs, and `output_cells` each row beyond itself."""
+        arrays = [source.array for source in jax.tree.leaves(self.x) if isinstance(source, Dense)]
+        if not transforming() and not any(isinstance(array, jax.Array) for array in arrays):
+            return self.on_host(fixed_cells, output_cells)
+        x = jax.tree.map(lambda source: source.whole(self.dtype), self.x)
+        weights = None if self.weights is None else jnp.asarray(self.weights, self.dtype)
+        whole = Block(x, self._device_labels(), weights, np.array([0, self.num_rows], np.int32))  # type: ignore[arg-type]
+        return DeviceRows(whole, self.num_rows, block_rows(self._row_cells(output_cells), fixed_cells))
+
+    def on_host(self, fixed_cells: int = 0, output_cells: int = 0) -> HostRows:
+        y, weights = (None if a is None else np.asarray(a) for a in (self.y, self.weights))
+        return HostRows(self.x, y, weights, self.dtype, self.num_rows, self._row_cells(output_cells), fixed_cells)
+
+    def _row_cells(self, output_cells: int) -> int:
+        soft = self.y.shape[1] if self.y is not None and self.y.ndim == 2 else 0
+        return max(1, sum(source.row_cells for source in jax.tree.leaves(self.x)) + max(soft, output_cells))
+
+    def _device_labels(self) -> Any:
+        if self.y is None or self.y.ndim == 2:
+            return None if self.y is None else jnp.asarray(self.y, self.dtype)
+        y = jnp.asarray(self.y)
+        labels = y.astype(jnp.int32)
+        return labels if y.dtype == labels.dtype else jnp.where(labels.astype(y.dtype) == y, labels, -1)
+
+
+def unlabelled(reader: Reader, x: Any, dtype: Any = None, *, whole_cells: bool = False) -> Dataset:
+    sources = read(reader.inputs(), x, whole_cells=whole_cells)
+    parts = by_part(reader, sources) if isinstance(sources, dict) else [((), sources)]
+    if len({len(source) for _, source in parts}) > 1:
+        lengths = ", ".join(f"{'.'.join(keys)} has {len(source)}" for keys, source in parts)
+        raise DataError(f"The parts of x must have equally many rows, but {lengths}.")
+    widths = tuple((keys, source.width) for keys, source in parts)
+    return Dataset(reader, sources, len(parts[0][1]), widths, _working_dtype(parts, dtype))
+
+
+def labelled(reader: Reader, x: Any, y: Any, weights: Any, num_classes: int | None) -> Dataset:
+    data = unlabelled(reader, x)
+    if data.num_rows == 0:
+        raise DataError("x has no rows.")
+    data.weights = read_weights(weights, data.num_rows)
+    data.y, data.num_classes = read_labels(y, data.weights, data.num_rows, num_classes)
+    return data
+
+
+def check_widths(found: Widths, expected: Widths, owner: str) -> None:
+    for (keys, width), (_, wanted) in zip(found, expected, strict=True):
+        if width != wanted:
+            raise DataError(f"{{x}} has {width} columns, but {owner} has {wanted}.", {"part": keys})
+
+
+def _working_dtype(parts: list[tuple[Any, ...]], wanted: Any) -> np.dtype:
+    """Float32, or with x64 on, float64 unless all floating-point input is narrower."""
+    if not jax.enable_x64.value:
+        return _FLOAT32
+    if wanted is not None:
+        return np.dtype(wanted)
+    sizes = [source.dtype.itemsize for _, source in parts if source.dtype.kind not in "biu"]
+    return _FLOAT32 if sizes and max(sizes) <= 4 else _FLOAT64

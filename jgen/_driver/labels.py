@@ -1,0 +1,76 @@
+"""Labels and weights, checked where they are concrete."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from jgen._classifiers.block import SOFT_LABEL_TOLERANCE
+from jgen._core.checks import is_traced
+from jgen._core.errors import DataError
+from jgen._driver.sources import numbers
+
+MOST_CLASSES = 2**20
+
+
+def read_weights(weights: Any, num_rows: int) -> Any:
+    if weights is None:
+        return None
+    weights = numbers(weights, "weights")
+    if weights.shape != (num_rows,):
+        raise DataError(f"weights must hold one number for each of the {num_rows} rows, but has shape {weights.shape}.")
+    if not is_traced(weights) and num_rows:
+        values = np.asarray(weights)
+        if not (values.min() >= 0 and values.max() < np.inf):
+            _refuse(~((values >= 0) & (values < np.inf)), values, "weights", "weights must be finite and not negative.")
+    return weights
+
+
+def read_labels(y: Any, weights: Any, num_rows: int, num_classes: int | None) -> tuple[Any, int]:
+    """The labels and the number of classes. A row of weight 0 may hold any label."""
+    y = numbers(y, "y")
+    if y.ndim not in (1, 2) or len(y) != num_rows:
+        raise DataError(f"x has {num_rows} rows, so y must have shape ({num_rows},) or ({num_rows}, k), not {y.shape}.")
+    if num_classes is not None and not 1 <= operator.index(num_classes) <= MOST_CLASSES:
+        raise ValueError(f"num_classes must be from 1 to {MOST_CLASSES:,}, not {num_classes}.")
+    if y.ndim == 2:
+        if num_classes not in (None, y.shape[1]):
+            raise DataError(f"y holds soft labels for {y.shape[1]} classes, but num_classes is {num_classes}.")
+        if not is_traced(y) and not is_traced(weights):
+            _check_soft(np.asarray(y), weights)
+        return y, y.shape[1]
+    if not is_traced(y):
+        return _checked_hard(y, weights, num_classes)
+    if num_classes is None:
+        raise ValueError("Under a transformation the labels cannot be read: pass num_classes.")
+    return y, int(num_classes)
+
+
+def _checked_hard(y: Any, weights: Any, num_classes: int | None) -> tuple[Any, int]:
+    values, limit = np.asarray(y), num_classes or MOST_CLASSES
+    if values.dtype.kind in "biu" and values.min(initial=0) >= 0 and (largest := int(values.max(initial=0))) < limit:
+        return y, int(num_classes or largest + 1)
+    valid = (values >= 0) & (values < limit) & (values == np.floor(values))
+    if not is_traced(weights):
+        advice = "For other labels use jgen.sklearn, or encode them with np.unique(y, return_inverse=True)."
+        _refuse(~valid & _counted(weights), values, "y", f"labels must be integers from 0 to {limit - 1:,}. {advice}")
+    labels = np.where(valid, values, np.int32(-1)).astype(np.int32)
+    return labels, int(num_classes or labels.max(initial=0) + 1)
+
+
+def _check_soft(y: np.ndarray, weights: Any) -> None:
+    valid = abs(y @ np.ones(y.shape[1], np.result_type(y.dtype, np.float32)) - 1) <= SOFT_LABEL_TOLERANCE
+    if not y.min(initial=0) >= 0:
+        valid &= (y >= 0).all(1)
+    advice = "soft labels must not be negative, and must sum to 1. Pass a column of labels as y.ravel()."
+    _refuse(~valid & _counted(weights), y, "y", advice)
+
+
+def _counted(weights: Any) -> Any:
+    return True if weights is None else np.asarray(weights) > 0
+
+
+def _refuse(bad: np.ndarray, values: np.ndarray, name: str, requirement: str) -> None:
+    if bad.any():
+        row = int(bad.argmax())
+        raise DataError(f"{name} is {{value}} in row {{row}}, but {requirement}", {"row": row, "value": values[row]})

@@ -1,0 +1,229 @@
+"""Fitted classifiers, as users hold them."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jgen._classifiers import outputs
+from jgen._classifiers.bayes import BayesRule, ClassPrior
+from jgen._classifiers.logistic.rule import Features, LinearRule
+from jgen._classifiers.summary import Summary, Widths
+from jgen._core.checks import cast_floats, is_traced, poison
+from jgen._core.errors import DataError
+from jgen._core.linalg import matmul
+from jgen._core.statistics import as_values
+from jgen._driver import diagnosis
+from jgen._driver.dataset import check_widths, unlabelled
+from jgen._driver.rows import kernel
+from jgen._driver.workers import precision_of
+from jgen._families.base import Density, Family, Method, Reader
+from jgen._families.gaussian.densities import TiedDensity
+from jgen._families.gaussian.projection import Projection
+from jgen.conjugate import Dirichlet
+
+Output = Callable[[Any, Any], tuple[Array, Array]]
+
+# Beyond this many numbers, reading the model no longer weighs against computing with it.
+_MOST_MODEL_CELLS = 2**20
+
+
+class Model(eqx.Module):
+    """What every fitted classifier offers. Results are JAX arrays in the model's precision."""
+
+    rule: eqx.AbstractVar[Any]
+
+    def predict(self, x: Any) -> Int[Array, " n"]:
+        """The likeliest class of each row. Under a transformation, an invalid row gets −1."""
+        return _on_device(evaluate(self, outputs.labels, x), self.dtype)
+
+    def predict_proba(self, x: Any) -> Float[Array, "n k"]:
+        return _on_device(evaluate(self, outputs.probabilities, x), self.dtype)
+
+    def predict_log_proba(self, x: Any) -> Float[Array, "n k"]:
+        return _on_device(evaluate(self, outputs.log_probabilities, x), self.dtype)
+
+    def logits(self, x: Any) -> Float[Array, "n k"]:
+        """Log-probabilities up to a constant in each row."""
+        return _on_device(evaluate(self, outputs.logits, x), self.dtype)
+
+    @property
+    @abc.abstractmethod
+    def num_classes(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def dtype(self) -> jnp.dtype: ...
+
+    @property
+    @abc.abstractmethod
+    def widths(self) -> Widths: ...
+
+    @property
+    @abc.abstractmethod
+    def reader(self) -> Reader: ...
+
+
+class Classifier(Model):
+    """A generative classifier. It keeps its `summary`, so it can be merged or estimated afresh."""
+
+    rule: BayesRule
+    summary: Summary
+    given_class_prior: ClassPrior
+    method: Method = eqx.field(static=True)
+
+    def log_likelihood(self, x: Any) -> Float[Array, "n k"]:
+        """The normalised log p(x | class)."""
+        return _on_device(evaluate(self, outputs.log_likelihood, x), self.dtype)
+
+    def posterior(self) -> Any:
+        """The conjugate posterior of the parameters, batched over the classes."""
+        with precision_of(self.dtype):
+            return _posterior(self.family, self.summary)
+
+    def log_evidence(self) -> Float[Array, ""]:
+        """log p(training rows | labels) under the prior; with a Dirichlet `class_prior`, log p(rows, labels)."""
+        with precision_of(self.dtype):
+            return _log_evidence(self.family, self.summary, self.given_class_prior)
+
+    def projection(self) -> Projection:
+        """Fisher's discriminant directions, for a tied Gaussian."""
+        with precision_of(self.dtype):
+            return _projection(self._tied("discriminant directions"), self.class_prior)
+
+    def project(self, x: Any) -> Float[Array, "n r"]:
+        """The rows on the min(k − 1, d) discriminant directions, best first."""
+        return _on_device(evaluate(self, outputs.projected, x, self.projection()), self.dtype)
+
+    @property
+    def weights(self) -> Float[Array, "k d"]:
+        """For a tied Gaussian, the probabilities are the softmax of `x @ weights.T + bias`."""
+        return self._tied("weights", linear=True).weights
+
+    @property
+    def bias(self) -> Float[Array, " k"]:
+        density = self._tied("a bias", linear=True)
+        with precision_of(self.dtype):
+            return density.offsets + self.rule.log_prior - matmul(density.weights, density.centre.value)
+
+    @property
+    def family(self) -> Family:
+        return self.rule.family
+
+    @property
+    def density(self) -> Density:
+        """The fitted parameters, such as `means`, `covariance`, `probabilities` or `rates`."""
+        return self.rule.density
+
+    @property
+    def class_prior(self) -> Float[Array, " k"]:
+        with precision_of(self.dtype):
+            return jnp.exp(self.rule.log_prior)
+
+    @property
+    def num_classes(self) -> int:
+        return self.rule.log_prior.shape[-1]
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        return self.rule.log_prior.dtype
+
+    @property
+    def widths(self) -> Widths:
+        return self.summary.widths
+
+    @property
+    def reader(self) -> Reader:
+        return self.rule.family
+
+    def _tied(self, what: str, linear: bool = False) -> TiedDensity:
+        if not isinstance(self.density, TiedDensity):
+            raise AttributeError(f'Only a Gaussian("tied") model has {what}.')
+        if linear and self.density.dof is not None:
+            raise AttributeError(f'The "predictive" method is not linear, so the model lacks {what}.')
+        return self.density
+
+
+class LogisticClassifier(Model):
+    """Logistic regression: the softmax of `x @ weights.T + bias`. With two classes, row 0 is zero."""
+
+    rule: LinearRule
+
+    @property
+    def weights(self) -> Float[Array, "k d"]:
+        return self.rule.weights
+
+    @property
+    def bias(self) -> Float[Array, " k"]:
+        with precision_of(self.dtype):
+            return self.rule.offsets - matmul(self.rule.weights, self.rule.centre.value)
+
+    @property
+    def num_classes(self) -> int:
+        return self.rule.offsets.shape[-1]
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        return self.rule.offsets.dtype
+
+    @property
+    def widths(self) -> Widths:
+        return (((), self.rule.weights.shape[-1]),)
+
+    @property
+    def reader(self) -> Reader:
+        return Features()
+
+
+def evaluate(model: Model, output: Output, x: Any, rule: Any = None) -> Any:
+    """One of `outputs` for every row, of `rule` or else the model's. Rows on the host give a NumPy array."""
+    rule = model.rule if rule is None else rule
+    linear = output is not outputs.log_likelihood and getattr(model, "method", None) != "predictive"
+    with precision_of(model.dtype):
+        data = unlabelled(model.reader, x, model.dtype, whole_cells=not linear)
+        check_widths(data.widths, model.widths, "the model")
+        if data.num_rows == 0:
+            raise DataError("x has no rows.")
+        cells = min(_MOST_MODEL_CELLS, model.num_classes * sum(width or 1 for _, width in data.widths))
+        values, failed = data.rows(cells, model.num_classes).map(kernel(output, rule))
+        if is_traced(failed) or not failed:
+            return values
+        diagnosis.raise_for_entries(data, fitting=False)
+    found = np.asarray(values).reshape(data.num_rows, -1)
+    missing = (found == -1 if output is outputs.labels else np.isnan(found)).any(1)
+    if any(np.isnan(leaf).any() for leaf in jax.tree.leaves(rule)):
+        raise DataError("The model is NaN: its fit failed under a transformation. Fit outside it to see why.")
+    raise DataError(
+        "Row {row} of x is impossible under every class, or too far from all of them for this precision. "
+        'For counts and categories, use method="mean" with alpha above 0.',
+        {"row": int(missing.argmax())},
+    )
+
+
+def _on_device(values: Any, dtype: jnp.dtype) -> Array:
+    if not isinstance(values, np.ndarray):
+        return values
+    with precision_of(dtype):
+        return jax.device_put(values)
+
+
+_projection = jax.jit(Projection.of)
+
+
+@jax.jit
+def _posterior(family: Family, summary: Summary) -> Any:
+    return cast_floats(family, summary.dtype).posterior(as_values(summary.statistics))
+
+
+@jax.jit
+def _log_evidence(family: Family, summary: Summary, class_prior: ClassPrior) -> Float[Array, ""]:
+    family, class_prior = cast_floats((family, class_prior), summary.dtype)
+    evidence = family.log_evidence(as_values(summary.statistics))
+    if isinstance(class_prior, Dirichlet):
+        evidence += class_prior.log_sequence_probability(summary.counts)
+    return poison(evidence, jnp.isnan(summary.counts).any())

@@ -1,0 +1,240 @@
+"""A data set that can run a kernel over its blocks, wherever its rows are."""
+
+import abc
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, PRNGKeyArray
+
+from jgen._classifiers.block import Block
+from jgen._core.special import any_true
+from jgen._core.statistics import merge_trees
+from jgen._core.wide import take_rows
+from jgen._driver.sources import Selection
+from jgen._driver.staging import Packed, aligned_empty, is_staged, open_staged, padded, round_up
+from jgen._driver.workers import MOST_WORKERS, in_order
+
+Kernel = Callable[..., Any]
+"""A function of a `Block`, made by `kernel`."""
+
+_FEWEST_ROWS = 256
+# In numbers. A CPU block fits the cache; an accelerator's must hide the cost of launching it.
+_CPU_BLOCK, _ACCELERATOR_BLOCK, _LARGEST_BLOCK = 2**20, 2**25, 2**25
+_IN_FLIGHT = 2**25
+_RESIDENT = 2**25
+
+
+@jax.tree_util.register_pytree_node_class
+class kernel:
+    """`function` with its first arguments bound, as a pytree: only `static` ones recompile."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any, static: tuple[Any, ...] = ()) -> None:
+        self.function, self.static, self.arguments = function, static, arguments
+
+    def __call__(self, *rest: Any) -> Any:
+        return self.function(*self.static, *self.arguments, *rest)
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        return self.arguments, (self.function, self.static)
+
+    @classmethod
+    def tree_unflatten(cls, fixed: tuple[Any, ...], arguments: tuple[Any, ...]) -> "kernel":
+        return cls(fixed[0], *arguments, static=fixed[1])
+
+
+def block_rows(row_cells: int, fixed_cells: int) -> int:
+    """Rows in a block: enough to outweigh the `fixed_cells` that each block reads or writes."""
+    usual = _CPU_BLOCK if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK
+    cells = max(usual, min(2 * fixed_cells, _LARGEST_BLOCK))
+    return max(8, round_up(2 * cells // (3 * max(1, row_cells))))
+
+
+class Rows(abc.ABC):
+    num_rows: int
+
+    @abc.abstractmethod
+    def reduce(self, summarize: Kernel) -> Any:
+        """The merged statistics of all blocks."""
+
+    @abc.abstractmethod
+    def map(self, compute: Kernel) -> tuple[Any, Any]:
+        """`compute(x)` gives outputs and a mask of failed rows. Returns all outputs, and whether any failed."""
+
+    @abc.abstractmethod
+    def fold_batches(self, step: Kernel, carry: Any, batch_size: int, key: PRNGKeyArray) -> Any:
+        """`carry = step(carry, batch)` over one pass of shuffled batches."""
+
+    @abc.abstractmethod
+    def reusable(self) -> "Rows":
+        """The same rows, made ready for many passes and cut off from gradients."""
+
+
+@dataclass
+class HostRows(Rows):
+    """Rows in host memory or mapped from disk. Blocks have few sizes, so programs are reused."""
+
+    x: Any
+    y: np.ndarray | None
+    weights: np.ndarray | None
+    dtype: np.dtype
+    num_rows: int
+    row_cells: int
+    fixed_cells: int
+    resident: list[Block] | None = None
+
+    def __post_init__(self) -> None:
+        fitting = 1 if self.num_rows == 1 else round_up(max(self.num_rows, _FEWEST_ROWS))
+        self.size = min(fitting, block_rows(self.row_cells, self.fixed_cells))
+        self.starts = range(0, self.num_rows, self.size)
+        affordable = _IN_FLIGHT // (self.size * self.row_cells + self.fixed_cells)
+        self.workers = max(1, min(MOST_WORKERS, len(self.starts), affordable))
+
+    def stage(self, rows: Selection, size: int) -> Block:
+        count = len(range(self.num_rows)[rows] if isinstance(rows, slice) else rows)
+        x = jax.tree.map(lambda source: source.stage(rows, size, self.dtype), self.x)
+
+        def column(array: np.ndarray | None, dtype: Any) -> Any:
+            return None if array is None else padded(array[rows], (size, *array.shape[1:]), dtype)
+
+        y = column(self.y, np.int32 if self.y is None or self.y.ndim == 1 else self.dtype)
+        return Block(x, y, column(self.weights, self.dtype), np.array([0, count], np.int32))  # type: ignore[arg-type]
+
+    def block(self, start: int) -> Block:
+        if self.resident is not None:
+            return self.resident[start // self.size]
+        return self.stage(slice(start, start + self.size), self.size)
+
+    def partial_results(self, summarize: Kernel) -> Iterator[Any]:
+        return in_order(lambda start: run_block(summarize, self.block(start)), self.starts, self.workers)
+
+    def reduce(self, summarize: Kernel) -> Any:
+        results = self.partial_results(summarize)
+        total = next(results)
+        for result in results:
+            # Waiting keeps a single worker from queueing up every block.
+            total = merge_into(jax.block_until_ready(total), result)
+        return total
+
+    def map(self, compute: Kernel) -> tuple[Any, Any]:
+        def run(start: int) -> tuple[np.ndarray, bool]:
+            values, failed = _map_block(compute, self.block(start))
+            return np.asarray(values)[: self.num_rows - start], bool(np.asarray(failed))
+
+        if len(self.starts) == 1:
+            return run(0)
+        output, failed = None, False
+        for start, (values, bad) in zip(self.starts, in_order(run, self.starts, self.workers), strict=True):
+            output = aligned_empty((self.num_rows, *values.shape[1:]), values.dtype) if output is None else output
+            output[start : start + self.size], failed = values, failed or bad
+        return output, failed
+
+    def fold_batches(self, step: Kernel, carry: Any, batch_size: int, key: PRNGKeyArray) -> Any:
+        order = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(self.num_rows)
+        for start in range(0, self.num_rows, batch_size):
+            batch = self.stage(np.sort(order[start : start + batch_size]), batch_size)
+            carry = run_block(step, batch, jax.block_until_ready(carry))
+        return carry
+
+    def reusable(self) -> "HostRows":
+        if self.num_rows * sum(source.row_cells for source in jax.tree.leaves(self.x)) <= _RESIDENT:
+            self.resident = list(in_order(lambda start: jax.device_put(self.block(start)), self.starts, self.workers))
+        return self
+
+
+@dataclass
+class DeviceRows(Rows):
+    """Rows that are traced or on an accelerator. One compiled loop goes over the blocks."""
+
+    whole: Block
+    num_rows: int
+    size: int
+
+    def __post_init__(self) -> None:
+        self.sliceable = not any(isinstance(n, Packed) for n in jax.tree.leaves(self.whole.x, is_leaf=is_staged))
+        self.size = min(self.size, self.num_rows) if self.sliceable else self.num_rows
+
+    def reduce(self, summarize: Kernel) -> Any:
+        return reduce_whole(summarize, self.whole, self.num_rows, self.size)
+
+    def map(self, compute: Kernel) -> tuple[Any, Any]:
+        return map_whole(compute, self.whole, self.num_rows, self.size)
+
+    def fold_batches(self, step: Kernel, carry: Any, batch_size: int, key: PRNGKeyArray) -> Any:
+        if not self.sliceable:
+            raise ValueError("Mini-batches of sparse rows cannot be drawn under a transformation.")
+        return _fold_shuffled(step, carry, self.whole, key, self.num_rows, batch_size)
+
+    def reusable(self) -> "DeviceRows":
+        return DeviceRows(lax.stop_gradient(self.whole), self.num_rows, self.size)
+
+
+@jax.jit
+def run_block(compute: Kernel, block: Block, *before: Any) -> Any:
+    return compute(*before, block._replace(x=open_staged(block.x)))
+
+
+merge_into = jax.jit(merge_trees, donate_argnums=0)
+
+
+@jax.jit
+def _map_block(compute: Kernel, block: Block) -> tuple[Array, Array]:
+    values, failed = compute(open_staged(block.x))
+    return values, any_true(failed & (jnp.arange(len(failed), dtype=jnp.int32) < block.span[1]))
+
+
+def _window(whole: Block, index: Array, num_rows: int, size: int) -> tuple[Block, Array]:
+    """Block number `index` and its first row. The last block overlaps the one before, as padding."""
+    start = jnp.minimum(index * size, num_rows - size)
+    parts = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), whole[:3])
+    span = jnp.stack([jnp.maximum(index * size, whole.span[0]), whole.span[1]]) - start
+    return Block(*parts, span), start
+
+
+def _block_numbers(num_rows: int, size: int) -> Array:
+    return jnp.arange(-(-num_rows // size), dtype=jnp.int32)
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def reduce_whole(summarize: Kernel, whole: Block, num_rows: int, size: int) -> Any:
+    if size == num_rows:
+        return run_block(summarize, whole)
+
+    def of_block(index: Array) -> Any:
+        return run_block(summarize, _window(whole, index, num_rows, size)[0])
+
+    numbers = _block_numbers(num_rows, size)
+    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, numbers[0]))
+    return lax.scan(lambda total, index: (merge_trees(total, of_block(index)), None), empty, numbers)[0]
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def map_whole(compute: Kernel, whole: Block, num_rows: int, size: int) -> tuple[Array, Array]:
+    if size == num_rows:
+        return _map_block(compute, whole)
+
+    def write(output: Array, index: Array) -> tuple[Array, Array]:
+        block, start = _window(whole, index, num_rows, size)
+        values, failed = _map_block(compute, block)
+        return lax.dynamic_update_slice_in_dim(output, values, start, 0), failed
+
+    numbers = _block_numbers(num_rows, size)
+    like = jax.eval_shape(lambda: _map_block(compute, _window(whole, numbers[0], num_rows, size)[0])[0])
+    output, failed = lax.scan(write, jnp.zeros_like(like, shape=(num_rows, *like.shape[1:])), numbers)
+    return output, failed.any()
+
+
+@partial(jax.jit, static_argnums=(4, 5))
+def _fold_shuffled(step: Kernel, carry: Any, whole: Block, key: PRNGKeyArray, num_rows: int, size: int) -> Any:
+    order = jnp.pad(jax.random.permutation(key, num_rows), (0, -num_rows % size), constant_values=num_rows)
+
+    def take(carry: Any, rows: Array) -> tuple[Any, None]:
+        span = jnp.stack([0, (rows < num_rows).sum()]).astype(jnp.int32)
+        return run_block(step, Block(*take_rows(whole[:3], rows), span), carry), None
+
+    return lax.scan(take, carry, order.reshape(-1, size))[0]

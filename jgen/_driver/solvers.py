@@ -1,0 +1,179 @@
+"""Loops that drive logistic regression's steps over `Rows`: compiled under a transformation, else in Python."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jgen._classifiers.block import Block
+from jgen._classifiers.logistic import lbfgs, newton, objective
+from jgen._classifiers.logistic.problem import Parameters, Penalty, Problem
+from jgen._core.checks import transforming
+from jgen._core.statistics import as_values
+from jgen._driver.rows import Rows, kernel
+
+State = TypeVar("State", bound=Any)
+
+
+class Result(NamedTuple):
+    """`loss`, `value` and `gradient` are for each unit of weight."""
+
+    point: Parameters
+    loss: Float[Array, ""]
+    value: Float[Array, ""]
+    gradient: Parameters
+    error: Float[Array, ""]
+    steps: Int[Array, ""]
+    converged: Bool[Array, ""]
+
+
+class Training(NamedTuple):
+    result: Result
+    optimizer_state: Any
+    running: Bool[Array, ""]
+
+
+def while_running(step: Callable[[State], State], state: State) -> State:
+    if transforming():
+        return lax.while_loop(lambda current: current.running, step, state)
+    while np.asarray(state.running):
+        state = step(state)
+    return state
+
+
+def _evaluate(rows: Rows, problem: Problem, point: Parameters) -> Any:
+    return rows.reduce(kernel(objective.loss_and_gradient, problem, point))
+
+
+def by_lbfgs(rows: Rows, problem: Problem, starts: Array, tolerance: Array, max_steps: int) -> Result:
+    def step(search: lbfgs.Search) -> lbfgs.Search:
+        return _advance(problem, search, _evaluate(rows, problem, search.trial), starts, tolerance, np.int32(max_steps))
+
+    search = while_running(step, _begin(starts))
+    return Result(*(getattr(search, name) for name in Result._fields))
+
+
+_begin = jax.jit(lambda starts: lbfgs.begin(starts[1]))
+
+
+@jax.jit
+def _advance(problem: Problem, search: lbfgs.Search, totals: Any, starts: Array, *stop: Array) -> lbfgs.Search:
+    new = lbfgs.advance(problem, search, *as_values(totals), *stop)
+    # Outliers can make the LDA start worse than ignoring the features.
+    entropy = jax.scipy.special.entr(problem.shares).sum()
+    restart = (search.steps == 0) & ~(new.value <= 1.01 * entropy) & (new.steps < stop[1])
+    return jax.tree.map(partial(jnp.where, restart), lbfgs.begin(starts[0])._replace(steps=new.steps), new)
+
+
+def by_optimizer(
+    rows: Rows,
+    problem: Problem,
+    start: Parameters,
+    tolerance: Array,
+    max_steps: int,
+    optimizer: optax.GradientTransformation,
+    batch_size: int,
+    key: PRNGKeyArray,
+) -> Result:
+    batches = np.asarray(rows.num_rows / batch_size, start.dtype)
+    update = kernel(_update, problem, batches, static=(optimizer,))
+
+    def epoch(training: Training) -> Training:
+        steps, carry = training.result.steps, (training.result.point, training.optimizer_state)
+        point, state = rows.fold_batches(update, carry, batch_size, jax.random.fold_in(key, steps))
+        result = _measure(problem, point, _evaluate(rows, problem, point), steps + 1, tolerance)
+        return Training(result, state, ~result.converged & (result.steps < max_steps) & jnp.isfinite(result.value))
+
+    first = _measure(problem, start, _evaluate(rows, problem, start), jnp.zeros((), jnp.int32), tolerance)
+    return while_running(epoch, Training(first, optimizer.init(start), ~first.converged)).result
+
+
+def _update(optimizer: Any, problem: Problem, batches: Array, carry: tuple[Parameters, Any], batch: Block) -> Any:
+    def on_batch(point: Parameters) -> tuple[Array, Parameters]:
+        loss, gradient = as_values(objective.loss_and_gradient(problem, point, batch))
+        return objective.penalised(problem, point, batches * loss, batches * gradient)
+
+    @jax.custom_jvp
+    def value_of(point: Parameters) -> Array:
+        return on_batch(point)[0]
+
+    value_of.defjvps(lambda tangent, _, point: (on_batch(point)[1] * tangent).sum())
+    point, state = carry
+    value, gradient = on_batch(point)
+    updates, state = optax.with_extra_args_support(optimizer).update(
+        gradient, state, point, value=value, grad=gradient, value_fn=value_of
+    )
+    return objective.within_orthant(problem, point, gradient, optax.apply_updates(point, updates)), state
+
+
+@jax.jit
+def _measure(problem: Problem, point: Parameters, totals: Any, steps: Array, tolerance: Array) -> Result:
+    loss, gradient = as_values(totals)
+    value, gradient = objective.penalised(problem, point, loss, gradient)
+    error = lbfgs.relative_error((gradient**2).sum(), value)
+    return Result(point, loss, value, gradient, error, steps, error <= tolerance)
+
+
+def is_separable(rows: Rows, problem: Problem, result: Result) -> Any:
+    """Whether an unpenalised optimum lies at infinity.
+
+    It does if every row is on its own side. It also does if the gradient has vanished and yet a Newton
+    step still moves some row by half a logit: the loss is then an exponential tail, not a bowl.
+    """
+    unpenalised = sum(jax.tree.leaves(problem.penalty if transforming() else jax.device_get(problem.penalty))) == 0
+    if not transforming() and not unpenalised:
+        return np.False_
+    # The outward push exposes a tail that has already sunk below rounding.
+    outward = newton.damping(result.point) * result.point - result.gradient
+    step = _solve(rows, problem, result.point, jnp.where(unpenalised & result.converged, outward, 0), 1e-3)
+    misplaced, moved = rows.reduce(kernel(objective.margins, problem, result.point, step)).value
+    return unpenalised & ((problem.shares > 0).sum() > 1) & ((misplaced == 0) | (moved > 0))
+
+
+def _hessian_product(rows: Rows, problem: Problem, point: Parameters, direction: Parameters) -> Parameters:
+    of_loss = rows.reduce(kernel(objective.curvature, problem, point, direction[None]))
+    return _with_penalty(problem, point, direction, of_loss)
+
+
+@jax.jit
+def _with_penalty(problem: Problem, point: Parameters, direction: Parameters, of_loss: Any) -> Parameters:
+    return newton.hessian_product(problem, point, direction, of_loss.value[0])
+
+
+_begin_solve, _advance_solve = jax.jit(newton.begin), jax.jit(newton.advance)
+
+
+def _solve(rows: Rows, problem: Problem, point: Parameters, target: Parameters, tolerance: float) -> Parameters:
+    def step(solve: newton.Solve) -> newton.Solve:
+        return _advance_solve(solve, _hessian_product(rows, problem, point, solve.direction))
+
+    return while_running(step, _begin_solve(target, tolerance)).solution
+
+
+def standard_errors(rows: Rows, problem: Problem, point: Parameters) -> newton.StandardErrors:
+    units = jnp.eye(point.size, dtype=point.dtype).reshape(point.size, *point.shape)
+    return _standard_errors(problem, point, rows.reduce(kernel(objective.curvature, problem, point, units)).value)
+
+
+_standard_errors = jax.jit(newton.standard_errors)
+
+
+def with_implicit_gradient(constant: Rows, live: Rows, problem: Problem, penalty: Penalty, point: Parameters) -> Parameters:
+    """`point`, with the derivative that keeps the gradient at zero as the data or the penalty change."""
+    changing = eqx.tree_at(lambda tree: tree.penalty, problem, penalty)
+    free = newton.free_parameters(problem, point)
+    gradient = objective.penalised(changing, point, *as_values(_evaluate(live, changing, point)))[1]
+    change = jnp.where(free, gradient - lax.stop_gradient(gradient), 0)
+    tolerance = float(jnp.finfo(point.dtype).eps) ** 0.7
+
+    def solve(_: Any, target: Parameters) -> Parameters:
+        return _solve(constant, problem, point, jnp.where(free, target, 0), tolerance)
+
+    return point - lax.custom_linear_solve(partial(_hessian_product, constant, problem, point), change, solve, symmetric=True)

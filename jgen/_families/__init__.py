@@ -1,0 +1,1 @@
+"""The mathematics of each class-conditional distribution: pure functions of arrays."""

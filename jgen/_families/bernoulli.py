@@ -1,0 +1,96 @@
+"""Independent yes-or-no columns."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jgen._core.checks import Faults, finite, positive
+from jgen._core.entries import Entries, Tiles, dot, over_missing, values_of, with_values
+from jgen._core.members import Members
+from jgen._families.base import Density, Family, Input, Method
+from jgen._families.discrete import LogTable, broadcast_prior, no_estimate, point_estimate
+from jgen.conjugate import Beta
+
+
+class BernoulliDensity(Density):
+    """`table` holds every column's chance of a one, then every column's chance of a zero."""
+
+    probabilities: Float[Array, "k d"]
+    threshold: Float[Array, "..."]
+    table: LogTable
+
+    def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
+        ones = _binarize(x, self.threshold)
+
+        def add_up(table: Float[Array, "size c"]) -> Array:
+            if_one, if_zero = jnp.split(table, 2)
+            skipped = over_missing(x, lambda missing: dot(missing, if_zero))
+            return dot(ones, if_one - if_zero) + (if_zero.sum(0, keepdims=True) - skipped)
+
+        return self.table.total(add_up, relative)
+
+
+class Bernoulli(Family):
+    """Each column is 1 where it exceeds `threshold`, a scalar or one for each column. NaN is missing.
+
+    `alpha` and `beta` are the prior's pseudo-counts of ones and zeros, and broadcast to [k, d].
+    `beta` defaults to `alpha`.
+    """
+
+    alpha: Float[Array, "..."]
+    beta: Float[Array, "..."]
+    threshold: Float[Array, "..."]
+
+    def __init__(self, alpha: Any = 1.0, *, beta: Any = None, threshold: Any = 0.0) -> None:
+        self.alpha = positive(alpha, "alpha")
+        self.beta = self.alpha if beta is None else positive(beta, "beta")
+        self.threshold = finite(threshold, "threshold")
+
+    def inputs(self) -> Input:
+        return Input.COUNTS
+
+    def faults(self, x: Entries, *, fitting: bool) -> Faults:
+        values = values_of(x)
+        faults = {"values must be finite, or NaN where missing": jnp.isinf(values)}
+        if isinstance(x, Tiles):
+            message = "a negative threshold would make a sparse matrix dense; pass a dense one"
+            faults[message] = jnp.broadcast_to((self.threshold < 0).any(), values.shape)
+        return faults
+
+    def summarize(self, x: Entries, members: Members) -> dict[str, Float[Array, "k d"]]:
+        ones = members.sum(_binarize(x, self.threshold))
+        observed = members.count()[:, None] - over_missing(x, members.sum)
+        zeros = observed - ones
+        # Fractional weights leave rounding noise where the difference should be 0.
+        noise = members.count()[:, None] * jnp.finfo(zeros.dtype).eps / 2
+        return {"ones": ones, "zeros": jnp.where(zeros < 0, 0, jnp.where((zeros > 0) & (zeros < noise), 0, zeros))}
+
+    def estimate(self, statistics: dict[str, Array], method: Method) -> tuple[BernoulliDensity, Faults]:
+        both, absent = point_estimate(self._prior(statistics).as_dirichlet(), _trials(statistics), method)
+        table = LogTable.of(jnp.concatenate([both[..., 0], both[..., 1]], 1), method)
+        faults = {no_estimate(method, "column {column} of {x} in class {label}"): absent}
+        return BernoulliDensity(both[..., 0], self.threshold, table), faults
+
+    def posterior(self, statistics: dict[str, Array]) -> Beta:
+        prior = self._prior(statistics)
+        return Beta(prior.alpha + statistics["ones"], prior.beta + statistics["zeros"])
+
+    def log_evidence(self, statistics: dict[str, Array]) -> Float[Array, ""]:
+        return self._prior(statistics).as_dirichlet().log_sequence_probability(_trials(statistics)).sum()
+
+    def _prior(self, statistics: dict[str, Array]) -> Beta:
+        shape, axes = statistics["ones"].shape, "classes by columns"
+        return Beta(broadcast_prior(self.alpha, shape, "alpha", axes), broadcast_prior(self.beta, shape, "beta", axes))
+
+
+def _trials(statistics: dict[str, Array]) -> Float[Array, "k d 2"]:
+    return jnp.stack([statistics["ones"], statistics["zeros"]], -1)
+
+
+def _binarize(x: Entries, threshold: Float[Array, "..."]) -> Entries:
+    values = values_of(x)
+    if threshold.ndim:
+        threshold = broadcast_prior(threshold, x.shape[1:], "threshold", "one for each column")
+        threshold = threshold[x.columns] if isinstance(x, Tiles) else threshold[None]
+    return with_values(x, (values > threshold).astype(values.dtype))

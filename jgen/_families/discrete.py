@@ -1,0 +1,90 @@
+"""What the discrete families share: checks, point estimates and tables of log-probabilities."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jgen._core.checks import Faults
+from jgen._core.entries import Entries, values_of
+from jgen._core.special import divide, log
+from jgen._families.base import Method
+from jgen.conjugate import Dirichlet
+
+MISSING_CODE = -1
+
+
+class LogTable(eqx.Module):
+    """Logarithms of class parameters, split into what all classes share and what tells them apart.
+
+    Zeros are kept aside, because 0 × log 0 must be 0 in a matrix product.
+    """
+
+    relative: Float[Array, "size k"]
+    shared: Float[Array, "size 1"]
+    zeros: Float[Array, "size k"] | None
+
+    @staticmethod
+    def of(values: Float[Array, "k size"], method: Method) -> "LogTable":
+        values = values.T
+        largest = values.max(1, keepdims=True)
+        near = 2 * values > largest
+        close = jnp.log1p(jnp.where(near, divide(values - largest, largest), 0))
+        relative = jnp.where(near, close, jnp.log(jnp.where(values == 0, 1, divide(values, largest))))
+        zeros = (values == 0).astype(values.dtype) if method in ("ml", "map") else None
+        return LogTable(relative, jnp.where(largest == 0, 0, log(largest)), zeros)
+
+    def total(self, add_up: Callable[[Float[Array, "size c"]], Array], relative: bool) -> Float[Array, "n k"]:
+        """Apply `add_up`, which sums rows of a table with non-negative multipliers, to the logarithms."""
+        result = add_up(self.relative)
+        if not relative:
+            result += add_up(self.shared)
+        return result if self.zeros is None else jnp.where(add_up(self.zeros) > 0, -jnp.inf, result)
+
+
+def count_faults(x: Entries) -> Faults:
+    values = values_of(x)
+    return {"a count must be finite and not negative": (values < 0) | jnp.isinf(values)}
+
+
+def code_faults(codes: Float[Array, "r c"]) -> Faults:
+    invalid = (codes < MISSING_CODE) | (codes > jnp.floor(codes)) | jnp.isinf(codes)
+    return {"a code must be a whole number from 0 up, or −1 or NaN where it is missing": invalid}
+
+
+def broadcast_prior(value: Any, shape: tuple[int, ...], name: str, axes: str) -> Float[Array, "..."]:
+    try:
+        np.broadcast_to(np.empty(value.shape, bool), shape)
+    except ValueError:
+        raise ValueError(f"{name} has shape {value.shape}, which does not broadcast to {shape}: {axes}.") from None
+    return jnp.broadcast_to(value, shape)
+
+
+def point_estimate(
+    prior: Dirichlet, counts: Float[Array, "*batch c"], method: Method
+) -> tuple[Float[Array, "*batch c"], Bool[Array, "*batch"]]:
+    """Probabilities, and where they have no estimate. There they are uniform."""
+    if method == "ml":
+        probabilities = divide(counts, counts.sum(-1, keepdims=True))
+    else:
+        posterior = updated(prior, counts)
+        probabilities = posterior.mode() if method == "map" else posterior.mean()
+    absent = ~(probabilities.sum(-1) > 0)
+    return jnp.where(absent[..., None], 1 / counts.shape[-1], probabilities), absent
+
+
+def updated(prior: Dirichlet, counts: Float[Array, "*batch c"]) -> Dirichlet:
+    return Dirichlet(prior.concentration + counts)
+
+
+def no_estimate(method: Method, subject: str) -> str:
+    """The message for a mask that `point_estimate` returned."""
+    if method == "map":
+        return (
+            f"The posterior for {subject} has no single mode: it needs data, and alpha of at least 1 "
+            'for outcomes that never occur. Raise alpha or use method="mean".'
+        )
+    return f'There is no {method!r} estimate for {subject}, as it has no data. Use method="mean".'

@@ -1,0 +1,55 @@
+"""What the moments say about each column over all classes: its centre, its units, whether it matters."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jgen._core.linalg import diagonal, independent_columns, matmul
+from jgen._core.moments import Moments
+from jgen._core.special import divide
+from jgen._core.wide import Wide, difference
+
+
+class Columns(NamedTuple):
+    """`unit` is the pooled within-class variance, or the total variance where that is zero."""
+
+    centre: Wide
+    offsets: Float[Array, "k d"]
+    unit: Float[Array, " d"]
+    variance: Float[Array, " d"]
+    varies: Bool[Array, " d"]
+    underflows: Bool[Array, " d"]
+
+
+def pooled_scatter(moments: Moments) -> Float[Array, "... d"]:
+    return moments.scatter.value if moments.layout == "tied" else moments.scatter.value.sum(0)
+
+
+def describe(moments: Moments) -> Columns:
+    count = jnp.broadcast_to(moments.count.value, moments.mean.shape)
+    total = count.sum(0)
+    anchor = moments.mean[count.argmax(0), jnp.arange(count.shape[1])]
+    gaps = jnp.where(count > 0, difference(moments.mean, anchor[None]), 0)
+    shares = divide(count, total[None])
+    shift = (shares * gaps).sum(0)
+    offsets = jnp.where(count > 0, gaps - shift[None], 0)
+    scatter = pooled_scatter(moments)
+    within = divide(scatter if moments.layout == "diag" else diagonal(scatter), total)
+    variance = within + (shares * offsets**2).sum(0)
+    varies = (within > 0) | (gaps != 0).any(0)
+    limits = jnp.finfo(variance.dtype)
+    underflows = varies & (variance < limits.tiny / limits.eps)
+    variance = jnp.where(varies & ~underflows, variance, 1)
+    return Columns(anchor.plus(shift), offsets, jnp.where(within > 0, within, variance), variance, varies, underflows)
+
+
+def informative(moments: Moments, columns: Columns) -> Bool[Array, " d"]:
+    """The columns that are neither constant nor, over all rows, a combination of earlier ones."""
+    scale = jnp.sqrt(columns.unit)[None]
+    within = divide(pooled_scatter(moments), moments.count.value.sum()) / scale / scale.T
+    # Any positive mix of the within and between parts has the null space of the total covariance.
+    # Short offsets keep well separated classes from making every column look alike.
+    offsets = columns.offsets / scale
+    offsets /= jnp.maximum(1, abs(offsets).max(1, keepdims=True))
+    return independent_columns(within + matmul(offsets.T, offsets) / len(offsets), columns.varies)

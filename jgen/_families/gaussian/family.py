@@ -1,0 +1,230 @@
+"""The Gaussian family: from moments to a covariance, by each method."""
+
+from typing import Any, Literal, get_args
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jgen._core.checks import Faults, fraction, non_negative, positive
+from jgen._core.linalg import add_diagonal, diagonal, matmul, whiten, whiten_firmly
+from jgen._core.members import Members
+from jgen._core.moments import Layout, Moments
+from jgen._core.special import divide
+from jgen._core.wide import Real, Wide, choose, difference, leading
+from jgen._families.base import Family, Input, Method
+from jgen._families.gaussian import evidence, prior
+from jgen._families.gaussian.columns import Columns, describe, informative
+from jgen._families.gaussian.densities import DiagonalDensity, FullDensity, GaussianDensity, TiedDensity
+from jgen.conjugate import NormalInverseWishart, _wishart
+
+Covariance = Literal["tied", "full", "diag", "spherical"]
+
+_USE_THE_PRIOR = 'Leave out method="ml" to use the default prior, which always has an estimate.'
+
+
+class Gaussian(Family):
+    """Gaussian classes: `"tied"` is LDA, `"full"` is QDA, `"diag"` is naive Bayes.
+
+    - `ddof`: under `method="ml"`, how many rows each class's mean costs. 1 gives R's divisors.
+    - `strength`: how many rows the default prior is worth. Left out, the evidence chooses.
+    - `prior`: a whole `NormalInverseWishart`, in place of the default.
+    - `shrinkage` s, `shrinkage_target` t, `ridge` r: replace the estimate C with
+      (1 − s) C + (s t + r) I, where t defaults to C's mean variance. These depend on the units.
+    """
+
+    covariance: Covariance = eqx.field(static=True)
+    ddof: Float[Array, ""]
+    strength: Float[Array, ""] | None
+    prior: NormalInverseWishart | None
+    shrinkage: Float[Array, ""] | None
+    shrinkage_target: Float[Array, ""] | None
+    ridge: Float[Array, ""] | None
+
+    def __init__(
+        self,
+        covariance: Covariance = "tied",
+        ddof: Any = 0,
+        *,
+        strength: Any = None,
+        prior: NormalInverseWishart | None = None,
+        shrinkage: Any = None,
+        shrinkage_target: Any = None,
+        ridge: Any = None,
+    ) -> None:
+        if covariance not in get_args(Covariance):
+            raise ValueError(f"covariance must be one of {get_args(Covariance)}, not {covariance!r}.")
+        if prior is not None and not isinstance(prior, NormalInverseWishart):
+            raise TypeError(f"prior must be a jgen.conjugate.NormalInverseWishart, not {type(prior).__name__}.")
+        if prior is not None and strength is not None:
+            raise ValueError("Pass strength or prior, not both: a whole prior has its own strength.")
+        if shrinkage is None and shrinkage_target is not None:
+            raise ValueError("shrinkage_target has no effect without shrinkage.")
+        self.covariance, self.prior, self.ddof = covariance, prior, non_negative(ddof, "ddof")
+        self.strength = None if strength is None else positive(strength, "strength")
+        self.shrinkage = None if shrinkage is None else fraction(shrinkage, "shrinkage")
+        self.shrinkage_target = None if shrinkage_target is None else positive(shrinkage_target, "shrinkage_target")
+        self.ridge = None if ridge is None else non_negative(ridge, "ridge")
+
+    @property
+    def layout(self) -> Layout:
+        return "diag" if self.covariance == "spherical" else self.covariance
+
+    @property
+    def spherical(self) -> bool:
+        return self.covariance == "spherical"
+
+    def inputs(self) -> Input:
+        return Input.MEASUREMENTS
+
+    def cells(self, width: int, num_classes: int) -> int:
+        return {"diag": 2 * num_classes, "tied": num_classes + width, "full": num_classes * width}[self.layout] * width
+
+    def faults(self, x: Real, *, fitting: bool) -> Faults:
+        if self.layout == "diag":
+            return {"values must be finite, or NaN where missing": jnp.isinf(leading(x))}
+        message = 'values must be finite; only "diag" and "spherical" covariances skip missing cells'
+        return {message: ~jnp.isfinite(leading(x))}
+
+    def summarize(self, x: Real, members: Members) -> Moments:
+        return Moments.of(x, members, self.layout)
+
+    def estimate(self, statistics: Moments, method: Method) -> tuple[GaussianDensity, Faults]:
+        data = statistics.reduced_to(self.layout)
+        columns = describe(data)
+        kept = self._kept(data, columns, method)
+        if method == "ml":
+            count = data.count.value
+            free = jnp.where(count > 0, count - self.ddof, 0)
+            belief = prior.Belief(data, prior.rows_behind(free, data, kept, self.spherical))
+        else:
+            belief = prior.updated(self._prior(data, columns, kept), data, kept, self.spherical)
+        count = belief.moments.count.value
+        divisor = self._divisor(belief, kept, method)
+        scatter = belief.moments.scatter.value
+        if self.spherical:
+            scatter = jnp.broadcast_to(jnp.where(kept[None], scatter, 0).sum(1, keepdims=True), scatter.shape)
+        covariance = self._regularized(scatter * divide(1, jnp.maximum(divisor, 0)))
+        dof = divisor if method == "predictive" else None
+        inflation = 1 + divide(1, count) if method == "predictive" else None
+        locations = choose(count > 0, belief.moments.mean, columns.centre[None])
+        build = self._independent if self.layout == "diag" else self._correlated
+        density, singular = build(locations, covariance, kept, dof, inflation, count, columns, method)
+        return density, self._estimate_faults(singular, count, columns, kept, method)
+
+    def posterior(self, statistics: Moments) -> NormalInverseWishart:
+        """Batched over classes; for diagonal and spherical covariances, over columns too."""
+        return evidence.posterior(*self._beliefs(statistics), self.spherical)
+
+    def log_evidence(self, statistics: Moments) -> Float[Array, ""]:
+        """The default prior is flat on the means, with density 1 in the data's units."""
+        return evidence.log_evidence(*self._beliefs(statistics), self.spherical)
+
+    def _beliefs(self, statistics: Moments) -> tuple[prior.Belief, Moments, Bool[Array, " d"]]:
+        data = statistics.reduced_to(self.layout)
+        columns = describe(data)
+        kept = self._kept(data, columns, "mean")
+        return self._prior(data, columns, kept), data, kept
+
+    def _prior(self, data: Moments, columns: Columns, kept: Bool[Array, " d"]) -> prior.Belief:
+        if self.prior is not None:
+            return prior.given(self.prior, data, self.spherical)
+        return prior.tuned(data, columns, kept, self.strength, self.spherical)
+
+    def _kept(self, data: Moments, columns: Columns, method: Method) -> Bool[Array, " d"]:
+        if self.prior is not None and method != "ml":
+            return jnp.ones_like(columns.varies)
+        kept = columns.varies
+        if self.layout != "diag":
+            independent = informative(data, columns)
+            # Few rows make columns look dependent that are not.
+            trusted = (data.count.value.sum() > 2 * independent.sum(dtype=data.mean.dtype)) | (method == "ml")
+            kept = jnp.where(trusted, independent, kept)
+        for amount in (self.shrinkage, self.ridge):
+            if amount is not None:
+                kept |= (amount > 0) & (data.count.value.sum(0) > 0)
+        return kept
+
+    def _divisor(self, belief: prior.Belief, kept: Bool[Array, " d"], method: Method) -> Array:
+        if method == "predictive":
+            return _wishart.predictive_dof(belief.strength)
+        if method != "map":
+            return belief.strength
+        occupied = (belief.moments.count.value > 0).astype(belief.strength.dtype)
+        means = prior.rows_behind(occupied, belief.moments, kept, self.spherical)
+        dimension = 1 if self.layout == "diag" else kept.sum(dtype=means.dtype)
+        return _wishart.mode_divisor(belief.strength, dimension, means)
+
+    def _regularized(self, covariance: Array) -> Array:
+        if self.shrinkage is None and self.ridge is None:
+            return covariance
+        variances = covariance if self.layout == "diag" else diagonal(covariance)
+        added = jnp.zeros_like(variances) + (0 if self.ridge is None else self.ridge)
+        if self.shrinkage is not None:
+            target = variances.mean(-1, keepdims=True) if self.shrinkage_target is None else self.shrinkage_target
+            covariance, added = (1 - self.shrinkage) * covariance, added + self.shrinkage * target
+        return covariance + added if self.layout == "diag" else add_diagonal(covariance, added)
+
+    def _independent(
+        self,
+        locations: Wide,
+        variances: Float[Array, "k d"],
+        kept: Bool[Array, " d"],
+        dof: Array | None,
+        inflation: Array | None,
+        count: Float[Array, "k d"],
+        columns: Columns,
+        method: Method,
+    ) -> tuple[DiagonalDensity, Bool[Array, "k d"]]:
+        singular = kept[None] & (count > 0) & ~(variances > 0)
+        # A class that never shows a column gets that column's overall distribution.
+        sound = kept[None] & (count > 0) & (variances > 0)
+        variances = jnp.where(sound, variances * (1 if inflation is None else inflation), columns.variance[None])
+        if dof is not None and self.spherical:
+            dof = dof[:, 0]
+        return DiagonalDensity(locations, variances, kept, dof), singular
+
+    def _correlated(
+        self,
+        locations: Wide,
+        covariance: Float[Array, "*k d d"],
+        kept: Bool[Array, " d"],
+        dof: Array | None,
+        inflation: Array | None,
+        count: Float[Array, "k 1"],
+        columns: Columns,
+        method: Method,
+    ) -> tuple[GaussianDensity, Bool[Array, "k d"]]:
+        factorise = whiten if method == "ml" else whiten_firmly
+        dof = None if dof is None else jnp.broadcast_to(dof.ravel(), len(count))
+        if self.layout == "tied":
+            matrix, size, singular = factorise(covariance, kept)
+            means = matmul(difference(locations, columns.centre[None]), matrix.T)
+            inflation = None if inflation is None else inflation[:, 0]
+            tied = TiedDensity(
+                locations, covariance, kept, dof, matrix, size, inflation, columns.centre, means, matmul(means, matrix)
+            )
+            return tied, jnp.broadcast_to(singular, means.shape)
+        if inflation is not None:
+            covariance *= inflation[:, :, None]
+        covariance = jnp.where(count[:, :, None] > 0, covariance, jnp.diag(columns.variance)[None])
+        matrix, size, singular = factorise(covariance, kept)
+        return FullDensity(locations, covariance, kept, dof, matrix, size), singular
+
+    def _estimate_faults(self, singular: Array, count: Array, columns: Columns, kept: Array, method: Method) -> Faults:
+        owner = "The pooled covariance" if self.layout == "tied" else "The covariance of class {label}"
+        remedy = _USE_THE_PRIOR if method == "ml" else "Use a stronger prior, or float64."
+        faults = {
+            "Class {label} has no rows in {x}, so it has no mean. Give it rows, or a class_prior of 0.": (
+                (count == 0).all(1) & (method == "ml" or self.layout != "diag") & kept.any()
+            ),
+            "Column {column} of {x} varies too little to square in this precision. Rescale it.": (
+                jnp.broadcast_to(columns.underflows, singular.shape)
+            ),
+            f"{owner} is singular in {{x}}: it has too few rows, or a column is constant or a combination of "
+            f"others there. {remedy}": singular.any(1) & ~columns.underflows.any(),
+        }
+        if method == "ml" and self.layout == "diag":
+            unseen = (count == 0) & kept[None] & (count > 0).any(1, keepdims=True)
+            faults[f"Column {{column}} of {{x}} is missing in all of class {{label}}. {remedy}"] = unseen
+        return faults

@@ -1,0 +1,152 @@
+"""One Markov chain for each class.
+
+A symbol's context is the `order` symbols before it, or all of them near the start. Contexts are
+numbered shortest first, so one table holds the initial and the transition probabilities.
+"""
+
+import math
+import operator
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jgen._core.checks import Faults, positive
+from jgen._core.entries import Entries, collect_rows, columns_of, row_sums, spread_rows, values_of
+from jgen._core.kernels import lookup_sum, over_classes, rank_among_equals
+from jgen._core.members import Members
+from jgen._core.statistics import MOST_CELLS
+from jgen._families.base import Density, Family, Input, Method
+from jgen._families.discrete import LogTable, broadcast_prior, code_faults, no_estimate, point_estimate, updated
+from jgen.conjugate import Dirichlet
+
+
+class _Chain(Density):
+    probabilities: eqx.AbstractVar[Float[Array, "k contexts s"]]
+    order: eqx.AbstractVar[int]
+
+    @property
+    def initial(self) -> Float[Array, "k s"]:
+        """The probabilities of the first symbol."""
+        return self.probabilities[:, 0]
+
+    @property
+    def transitions(self) -> Float[Array, "k ... s"]:
+        """Indexed by class, the `order` previous symbols from the oldest, and the next symbol."""
+        k, _, states = self.probabilities.shape
+        return self.probabilities[:, -(states**self.order) :].reshape(k, *[states] * (self.order + 1))
+
+
+class MarkovDensity(_Chain):
+    probabilities: Float[Array, "k contexts s"]
+    table: LogTable
+    order: int = eqx.field(static=True)
+
+    def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
+        cells, counted = _steps(x, self.probabilities.shape[2], self.order)
+        return self.table.total(lambda table: collect_rows(x, lookup_sum(table, cells, counted)), relative)
+
+
+class DirichletMarkovDensity(_Chain):
+    """A Pólya urn for each context: a step grows likelier each time its own sequence takes it."""
+
+    posterior: Dirichlet
+    order: int = eqx.field(static=True)
+
+    @property
+    def probabilities(self) -> Float[Array, "k contexts s"]:  # type: ignore[override]
+        return self.posterior.mean()
+
+    def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
+        states = self.posterior.concentration.shape[2]
+        cells, counted = _steps(x, states, self.order)
+        contexts = cells // states
+        rows = spread_rows(x, jnp.arange(x.shape[0], dtype=cells.dtype))[:, None]
+        sequence = jnp.where(counted > 0, rows, -1).ravel()
+        same_step, same_context = (
+            rank_among_equals(sequence, key.ravel()).reshape(key.shape).astype(counted.dtype)
+            for key in (cells, contexts)
+        )
+
+        def for_class(alpha: Float[Array, "contexts s"]) -> Array:
+            chance = (alpha.ravel()[cells] + same_step) / (alpha.sum(1)[contexts] + same_context)
+            return row_sums(x, counted * jnp.log(chance))
+
+        return over_classes(for_class, self.posterior.concentration, cells.size)
+
+
+class Markov(Family):
+    """Sequences of symbols in [0, `num_states`): rows padded with −1, or a list of unequal sequences.
+
+    −1 inside a sequence is a gap, and a symbol whose context holds a gap is skipped. `alpha` is the
+    prior's pseudo-count of each next symbol, and broadcasts to [k, contexts, num_states].
+    """
+
+    alpha: Float[Array, "..."]
+    num_states: int = eqx.field(static=True)
+    order: int = eqx.field(static=True)
+
+    def __init__(self, num_states: int, order: int = 1, alpha: Any = 1.0) -> None:
+        self.num_states, self.order = operator.index(num_states), operator.index(order)
+        self.alpha = positive(alpha, "alpha")
+        if num_states < 1 or order < 0:
+            raise ValueError(f"num_states must be at least 1 and order at least 0, not {num_states} and {order}.")
+        digits = (order + 1) * math.log10(max(2, num_states))
+        if digits > math.log10(MOST_CELLS):
+            raise ValueError(
+                f"A chain of order {order} over {num_states} states needs a table of {num_states}^{order + 1}, "
+                f"about 10^{digits:.1f}, numbers for each class. The limit is {MOST_CELLS:,}: lower the order."
+            )
+
+    def inputs(self) -> Input:
+        return Input.SEQUENCES
+
+    def cells(self, width: None, num_classes: int) -> int:
+        return num_classes * sum(self.num_states ** (length + 1) for length in range(self.order + 1))
+
+    def faults(self, x: Entries, *, fitting: bool) -> Faults:
+        symbols = values_of(x)
+        return code_faults(symbols) | {f"a symbol must be below num_states={self.num_states}": symbols >= self.num_states}
+
+    def summarize(self, x: Entries, members: Members) -> dict[str, Float[Array, "k contexts s"]]:
+        counts = members.tally(x, *_steps(x, self.num_states, self.order), self.cells(None, 1))
+        return {"steps": counts.reshape(len(counts), -1, self.num_states)}
+
+    def estimate(self, statistics: dict[str, Array], method: Method) -> tuple[Density, Faults]:
+        if method == "predictive":
+            return DirichletMarkovDensity(self.posterior(statistics), self.order), {}
+        prior, steps = self._prior(statistics), statistics["steps"]
+        probabilities, absent = point_estimate(prior, steps, method)
+        # Any row maximises a flat likelihood, so a context that never occurs may stay uniform.
+        flat = (steps.sum(2) == 0) & ((prior.concentration == 1).all(2) | (method == "ml"))
+        table = LogTable.of(probabilities.reshape(len(steps), -1), method)
+        faults = {no_estimate(method, "the chain of {x} in class {label}"): (absent & ~flat).any(1)}
+        return MarkovDensity(probabilities, table, self.order), faults
+
+    def posterior(self, statistics: dict[str, Array]) -> Dirichlet:
+        """A Dirichlet batched over classes and contexts."""
+        return updated(self._prior(statistics), statistics["steps"])
+
+    def log_evidence(self, statistics: dict[str, Array]) -> Float[Array, ""]:
+        return self._prior(statistics).log_sequence_probability(statistics["steps"]).sum()
+
+    def _prior(self, statistics: dict[str, Array]) -> Dirichlet:
+        shape = statistics["steps"].shape
+        if math.prod(shape) != self.cells(None, shape[0]) or shape[2] != self.num_states:
+            raise ValueError("This summary was made with another num_states or order.")
+        return Dirichlet(broadcast_prior(self.alpha, shape, "alpha", "classes by contexts by states"))
+
+
+def _steps(x: Entries, states: int, order: int) -> tuple[Int[Array, "r c"], Float[Array, "r c"]]:
+    """Each symbol's cell in the flat table, and 1 where it is counted."""
+    values = values_of(x)
+    symbols = jnp.where((values >= 0) & (values < states), values, -1).astype(jnp.int32)
+    counted, context = symbols >= 0, jnp.zeros_like(symbols)
+    for lag in range(1, order + 1):
+        # A sequence's tiles are consecutive, so its earlier symbols precede it in the flat array.
+        earlier = jnp.pad(symbols.ravel(), (lag, 0))[: symbols.size].reshape(symbols.shape)
+        exists = columns_of(x) >= lag
+        counted &= ~exists | (earlier >= 0)
+        context += jnp.where(exists, (earlier + 1) * states ** (lag - 1), 0)
+    return jnp.where(counted, context * states + symbols, 0), counted.astype(values.dtype)

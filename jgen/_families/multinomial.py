@@ -1,0 +1,83 @@
+"""Rows of counts that share one probability vector, such as the words of a document."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax.scipy.special import gammaln
+from jaxtyping import Array, Float
+
+from jgen._core.checks import Faults, positive
+from jgen._core.entries import Entries, dot, row_sums, sum_terms, values_of, zero_missing
+from jgen._core.members import Members
+from jgen._core.special import log_rising
+from jgen._families.base import Density, Family, Input, Method
+from jgen._families.discrete import LogTable, broadcast_prior, count_faults, no_estimate, point_estimate, updated
+from jgen.conjugate import Dirichlet
+
+
+class MultinomialDensity(Density):
+    probabilities: Float[Array, "k d"]
+    table: LogTable
+
+    def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
+        x = zero_missing(x)
+        result = self.table.total(lambda table: dot(x, table), relative)
+        return result if relative else result + _log_arrangements(x)[:, None]
+
+
+class DirichletMultinomialDensity(Density):
+    posterior: Dirichlet
+
+    @property
+    def probabilities(self) -> Float[Array, "k d"]:
+        return self.posterior.mean()
+
+    def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
+        x, alpha = zero_missing(x), self.posterior.concentration
+        length = row_sums(x, values_of(x))[:, None]
+        result = sum_terms(x, lambda count, own: log_rising(own, count), alpha)
+        result -= log_rising(alpha.sum(1)[None], length)
+        return result if relative else result + _log_arrangements(x)[:, None]
+
+
+class Multinomial(Family):
+    """Each row holds counts, dense or sparse. NaN counts as nothing observed.
+
+    `alpha` is the prior's pseudo-count of each column, and broadcasts to [k, d].
+    """
+
+    alpha: Float[Array, "..."]
+
+    def __init__(self, alpha: Any = 1.0) -> None:
+        self.alpha = positive(alpha, "alpha")
+
+    def inputs(self) -> Input:
+        return Input.ADDENDS
+
+    def faults(self, x: Entries, *, fitting: bool) -> Faults:
+        return count_faults(x)
+
+    def summarize(self, x: Entries, members: Members) -> dict[str, Float[Array, "k d"]]:
+        return {"counts": members.sum(zero_missing(x))}
+
+    def estimate(self, statistics: dict[str, Array], method: Method) -> tuple[Density, Faults]:
+        if method == "predictive":
+            return DirichletMultinomialDensity(self.posterior(statistics)), {}
+        probabilities, absent = point_estimate(self._prior(statistics), statistics["counts"], method)
+        density = MultinomialDensity(probabilities, LogTable.of(probabilities, method))
+        return density, {no_estimate(method, "{x} in class {label}"): absent}
+
+    def posterior(self, statistics: dict[str, Array]) -> Dirichlet:
+        return updated(self._prior(statistics), statistics["counts"])
+
+    def log_evidence(self, statistics: dict[str, Array]) -> Float[Array, ""]:
+        """The evidence of the counted tokens in a given order: no multinomial coefficients."""
+        return self._prior(statistics).log_sequence_probability(statistics["counts"]).sum()
+
+    def _prior(self, statistics: dict[str, Array]) -> Dirichlet:
+        return Dirichlet(broadcast_prior(self.alpha, statistics["counts"].shape, "alpha", "classes by columns"))
+
+
+def _log_arrangements(x: Entries) -> Float[Array, " n"]:
+    values = values_of(x)
+    return gammaln(row_sums(x, values) + 1) - row_sums(x, jnp.where(values == 0, 0, gammaln(values + 1)))

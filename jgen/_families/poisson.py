@@ -1,0 +1,104 @@
+"""Independent columns of event counts."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax.scipy.special import gammaln
+from jaxtyping import Array, Float
+
+from jgen._core.checks import Faults, positive
+from jgen._core.entries import Entries, dot, over_missing, row_sums, sum_terms, values_of, zero_missing
+from jgen._core.members import Members
+from jgen._core.special import divide, log_rising
+from jgen._families.base import Density, Family, Input, Method
+from jgen._families.discrete import LogTable, broadcast_prior, count_faults, no_estimate
+from jgen.conjugate import Gamma
+
+
+class PoissonDensity(Density):
+    rates: Float[Array, "k d"]
+    table: LogTable
+
+    def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
+        events = self.table.total(lambda table: dot(zero_missing(x), table), relative)
+        return events + _without_events(x, -self.rates, relative)
+
+
+class NegativeBinomialDensity(Density):
+    posterior: Gamma
+
+    @property
+    def rates(self) -> Float[Array, "k d"]:
+        return self.posterior.mean()
+
+    def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
+        def beyond_zero(count: Array, own: Gamma) -> Array:
+            return log_rising(own.shape, count) - count * jnp.log1p(own.rate)
+
+        events = sum_terms(zero_missing(x), beyond_zero, self.posterior)
+        one = jnp.ones_like(self.posterior.rate)
+        return events + _without_events(x, self.posterior.log_marginal_of_totals(0 * one, one), relative)
+
+
+class Poisson(Family):
+    """Each column is a count with its own rate. Input may be sparse, and NaN is missing.
+
+    The prior is `alpha` pseudo-events in `beta` pseudo-rows; both broadcast to [k, d]. By default
+    `beta` centres the prior on each column's overall rate, so that it suits counts of any size.
+    """
+
+    alpha: Float[Array, "..."]
+    beta: Float[Array, "..."] | None
+
+    def __init__(self, alpha: Any = 1.0, *, beta: Any = None) -> None:
+        self.alpha = positive(alpha, "alpha")
+        self.beta = None if beta is None else positive(beta, "beta")
+
+    def inputs(self) -> Input:
+        return Input.COUNTS
+
+    def faults(self, x: Entries, *, fitting: bool) -> Faults:
+        return count_faults(x)
+
+    def summarize(self, x: Entries, members: Members) -> dict[str, Float[Array, "k d"]]:
+        exposure = members.count()[:, None] - over_missing(x, members.sum)
+        return {"events": members.sum(zero_missing(x)), "exposure": jnp.where(exposure < 0, 0, exposure)}
+
+    def estimate(self, statistics: dict[str, Array], method: Method) -> tuple[Density, Faults]:
+        posterior = self.posterior(statistics)
+        if method == "predictive":
+            return NegativeBinomialDensity(posterior), {}
+        if method == "ml":
+            rates, absent = divide(statistics["events"], statistics["exposure"]), statistics["exposure"] == 0
+        else:
+            rates = posterior.mode() if method == "map" else posterior.mean()
+            absent = jnp.isnan(rates)
+        rates = jnp.where(absent, 0, rates)
+        faults = {no_estimate(method, "column {column} of {x} in class {label}"): absent}
+        return PoissonDensity(rates, LogTable.of(rates, method)), faults
+
+    def posterior(self, statistics: dict[str, Array]) -> Gamma:
+        return self._prior(statistics).update_totals(statistics["events"], statistics["exposure"])
+
+    def log_evidence(self, statistics: dict[str, Array]) -> Float[Array, ""]:
+        """The evidence without the counts' factorials, which no prior changes."""
+        return self._prior(statistics).log_marginal_of_totals(statistics["events"], statistics["exposure"]).sum()
+
+    def _prior(self, statistics: dict[str, Array]) -> Gamma:
+        shape, axes = statistics["events"].shape, "classes by columns"
+        alpha = broadcast_prior(self.alpha, shape, "alpha", axes)
+        if self.beta is not None:
+            return Gamma(alpha, broadcast_prior(self.beta, shape, "beta", axes))
+        events, exposure = (statistics[name].sum(0, keepdims=True) for name in ("events", "exposure"))
+        return Gamma(alpha, alpha * (exposure + 1) / (events + 1))
+
+
+def _without_events(x: Entries, log_zero: Float[Array, "k d"], relative: bool) -> Float[Array, "n k"]:
+    """The log-probability of 0 in each observed column, less the counts' log-factorials."""
+    if relative:
+        log_zero -= log_zero.max(0, keepdims=True)
+    result = log_zero.sum(1)[None] - over_missing(x, lambda missing: dot(missing, log_zero.T))
+    if relative:
+        return result
+    counts = values_of(zero_missing(x))
+    return result - row_sums(x, jnp.where(counts == 0, 0, gammaln(counts + 1)))[:, None]

@@ -1,0 +1,62 @@
+"""A family made of families."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jgen._core.members import Members
+from jgen._families.base import Density, Family, Method
+
+
+class ProductDensity(Density):
+    parts: dict[str, Density]
+
+    def log_likelihood(self, x: dict[str, Any], *, relative: bool = False) -> Float[Array, "n k"]:
+        terms = [part.log_likelihood(x[name], relative=relative) for name, part in self.parts.items()]
+        return jax.tree.reduce(jnp.add, terms)
+
+
+class Product(Family):
+    """Named groups of columns, independent given the class. Its input is a dict with the same keys."""
+
+    parts: dict[str, Family]
+
+    def __init__(self, parts: Mapping[str, Family]) -> None:
+        if not parts:
+            raise ValueError("A Product needs at least one part.")
+        for name, part in parts.items():
+            if not isinstance(name, str) or not isinstance(part, Family):
+                raise TypeError(f"A Product maps names to families, such as Poisson(), not {name!r} to {part!r}.")
+        self.parts = dict(parts)
+
+    def faults(self, x: dict[str, Any], *, fitting: bool) -> dict[str, Any]:
+        return self._each(lambda part, own: part.faults(own, fitting=fitting), x)
+
+    def summarize(self, x: dict[str, Any], members: Members) -> dict[str, Any]:
+        return self._each(lambda part, own: part.summarize(own, members), x)
+
+    def estimate(self, statistics: dict[str, Any], method: Method) -> tuple[ProductDensity, dict[str, Any]]:
+        results = self._each(lambda part, own: part.estimate(own, method), statistics)
+        densities, faults = ({name: result[i] for name, result in results.items()} for i in (0, 1))
+        return ProductDensity(densities), faults
+
+    def inputs(self) -> dict[str, Any]:
+        return {name: part.inputs() for name, part in self.parts.items()}
+
+    def cells(self, width: dict[str, Any], num_classes: int) -> int:
+        return sum(self._each(lambda part, own: part.cells(own, num_classes), width).values())
+
+    def sized(self, maxima: dict[str, Any]) -> "Product":
+        return Product(self._each(lambda part, own: part.sized(own), maxima))
+
+    def posterior(self, statistics: dict[str, Any]) -> dict[str, Any]:
+        return self._each(lambda part, own: part.posterior(own), statistics)
+
+    def log_evidence(self, statistics: dict[str, Any]) -> Float[Array, ""]:
+        return jax.tree.reduce(jnp.add, self._each(lambda part, own: part.log_evidence(own), statistics))
+
+    def _each(self, apply: Callable[[Family, Any], Any], tree: dict[str, Any]) -> dict[str, Any]:
+        return {name: apply(part, tree[name]) for name, part in self.parts.items()}
