@@ -4,9 +4,10 @@ from jgen import conjugate
 from jgen._classifiers.summary import Summary
 from jgen._core.errors import DataError, NoEstimateError
 from jgen._core.members import Members
+from jgen._driver.fit import fit
 from jgen._driver.logistic import ConvergenceWarning, LogisticInfo, fit_logistic
 from jgen._driver.models import Classifier, LogisticClassifier
-from jgen._driver.pipeline import estimate, fit, merge, summarize
+from jgen._driver.pipeline import estimate, merge, summarize
 from jgen._families.base import Density, Family
 from jgen._families.bernoulli import Bernoulli
 from jgen._families.categorical import Categorical

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jgen._core.entries import any_in_row, values_of, zero_rows
@@ -28,10 +29,16 @@ def block_dtype(reader: Reader, x: Any) -> jnp.dtype:
 
 
 def faulty_rows(reader: Reader, x: Any, *, fitting: bool) -> Bool[Array, " n"]:
-    parts = by_part(reader, x, reader.faults(x, fitting=fitting))
-    none = jnp.zeros(parts[0][1].shape[0], bool)
-    rows = [any_in_row(own, jax.tree.reduce(jnp.logical_or, faults)) for _, own, faults in parts if faults]
-    return jax.tree.reduce(jnp.logical_or, rows, none)
+    first = by_part(reader, x)[0][1]
+    none = jnp.zeros_like(values_of(first), bool, shape=first.shape[0])
+
+    def search() -> Array:
+        parts = by_part(reader, x, reader.faults(x, fitting=fitting))
+        rows = [any_in_row(own, jax.tree.reduce(jnp.logical_or, faults)) for _, own, faults in parts if faults]
+        return jax.tree.reduce(jnp.logical_or, rows, none)
+
+    suspect = reader.may_have_faults(x)
+    return search() if suspect is True else lax.cond(suspect, search, lambda: none)
 
 
 def open_block(reader: Reader, block: Block, num_classes: int) -> tuple[Any, Members, Bool[Array, ""]]:

@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jgen._core.kernels import lookup_sum, over_classes, scatter_sum
 from jgen._core.linalg import matmul
-from jgen._core.special import any_true
 from jgen._core.wide import Wide, leading, take_rows
 
 
@@ -87,6 +86,19 @@ def sum_terms(x: Entries, term: Callable[[Array, Any], Array], parameters: Any) 
     return over_classes(for_class, parameters, values_of(x).size)
 
 
+def may_hold_non_finite(x: Entries | Wide) -> Bool[Array, ""]:
+    """One sum finds any NaN or infinity, in less than half the time of a mask."""
+    return ~jnp.isfinite(values_of(x).sum())
+
+
+def lagged(x: Entries, values: Int[Array, "r c"], lag: int) -> Int[Array, "r c"]:
+    """The value `lag` positions earlier in the same sequence; arbitrary where there is none."""
+    if isinstance(x, Tiles):
+        # A sequence's tiles are consecutive.
+        return jnp.pad(values.ravel(), (lag, 0))[: values.size].reshape(values.shape)
+    return jnp.pad(values, ((0, 0), (lag, 0)))[:, : values.shape[1]]
+
+
 def zero_missing(x: Entries) -> Entries:
     return with_values(x, jnp.where(jnp.isnan(values_of(x)), 0, values_of(x)))
 
@@ -99,4 +111,4 @@ def over_missing(x: Entries, linear: Callable[[Entries], Array]) -> Array:
         return linear(with_values(x, jnp.isnan(values).astype(values.dtype)))
 
     shape = jax.eval_shape(apply).shape
-    return lax.cond(any_true(jnp.isnan(values)), apply, lambda: jnp.zeros_like(values, shape=shape))
+    return lax.cond(may_hold_non_finite(x), apply, lambda: jnp.zeros_like(values, shape=shape))

@@ -12,6 +12,7 @@ from jgen._core.linalg import einsum, matmul
 from jgen._core.wide import Real, Wide, difference, take_rows
 
 _LANE_LENGTH = 256
+_FUSED_COLUMNS = 8
 _MOST_ONE_HOT_GROUPS = 128
 _ACCELERATOR_STEP_CELLS = 2**25
 _CACHED_CELLS = 2**20
@@ -26,7 +27,8 @@ def scatter_sum(values: Float[Array, "n *rest"], index: Int[Array, " n"], size: 
     lanes = max(1, n // max(_LANE_LENGTH, 8 * size))
     lane = jnp.arange(n, dtype=index.dtype) // max(1, -(-n // lanes))
     cell = jnp.where((index >= 0) & (index < size), lane * size + index, -1)
-    return jax.ops.segment_sum(values, cell, lanes * size).reshape(lanes, size, *values.shape[1:]).sum(0)
+    sums = jax.ops.segment_sum(values, cell, lanes * size).reshape(lanes, size, *values.shape[1:])
+    return jax.tree.reduce(jnp.add, list(sums)) if lanes <= _FUSED_COLUMNS else sums.sum(0)
 
 
 def group_sum(
@@ -46,14 +48,18 @@ def group_sum(
     return lax.platform_dependent(cpu=by_scatter, default=by_product)
 
 
-def group_gram(
-    x: Real, centres: Wide, groups: Int[Array, " n"], weights: Float[Array, " n"]
-) -> Float[Array, "k d d"]:
+def gram(deviations: Float[Array, "n d"], weights: Float[Array, " n"]) -> Float[Array, "d d"]:
+    return einsum("ni,nj->ij", deviations * weights[:, None], deviations)
+
+
+def group_gram(x: Real, centres: Wide, groups: Int[Array, " n"], weights: Float[Array, " n"]) -> Float[Array, "k d d"]:
     """Each group's weighted scatter matrix about its centre, in one pass over the rows.
 
     Rows are dealt into tiles that hold one group each, so that each tile is one matrix product.
     """
     (n, d), k = x.shape, centres.shape[0]
+    if k == 1:
+        return gram(difference(x, centres), weights)[None]
     tile = min(128 if d <= 128 else 256, max(8, 1 << (n // k).bit_length() >> 1))
     at_once = max(1, _ACCELERATOR_STEP_CELLS // (d * max(d, tile)))
     return lax.platform_dependent(
@@ -121,14 +127,17 @@ def lookup_sum(
 ) -> Float[Array, "n k"]:
     """Σ_j weights[i, j] · table[index[i, j]] for each row i."""
 
-    def add_column(total: Array, column: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + take_rows(table, column[0]) * column[1][:, None], None
+    def sum_columns(start: Array | int, count: int) -> Array:
+        cells, amounts = (lax.dynamic_slice_in_dim(part, start, count, 1) for part in (index, weights))
+        return jax.tree.reduce(jnp.add, [take_rows(table, cells[:, j]) * amounts[:, j, None] for j in range(count)])
 
     def by_columns() -> Array:
         # Gathering everything before the sum would leave the cache.
-        start = jnp.zeros_like(weights, shape=(len(index), table.shape[1]))
-        return lax.scan(add_column, start, (index.T, weights.T), unroll=8)[0]
+        width = index.shape[1]
+        first = width % _FUSED_COLUMNS or _FUSED_COLUMNS
+        total, starts = sum_columns(0, first), jnp.arange(first, width, _FUSED_COLUMNS)
+        if first == width:
+            return total
+        return lax.scan(lambda total, start: (total + sum_columns(start, _FUSED_COLUMNS), None), total, starts)[0]
 
-    return lax.platform_dependent(
-        cpu=by_columns, default=lambda: (take_rows(table, index) * weights[..., None]).sum(1)
-    )
+    return lax.platform_dependent(cpu=by_columns, default=lambda: (take_rows(table, index) * weights[..., None]).sum(1))

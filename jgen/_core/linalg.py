@@ -13,6 +13,8 @@ from jaxtyping import Array, Bool, Float
 matmul = partial(jnp.matmul, precision="highest")
 einsum = partial(jnp.einsum, precision="highest")
 
+_ONE_AT_A_TIME_FROM = 128
+
 
 class Whitening(NamedTuple):
     """`matrix` is the inverse Cholesky factor of a covariance, zero in the dropped columns."""
@@ -37,9 +39,18 @@ def rank_tolerance(matrix: Float[Array, "*batch d d"]) -> float:
     return 8 * float(jnp.finfo(matrix.dtype).eps) * math.sqrt(matrix.shape[-1])
 
 
-def whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, "... d"]) -> Whitening:
+def whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"]) -> Whitening:
     """Factorise the `kept` rows and columns. The test for singularity ignores each column's units."""
-    both = lax.broadcast_to_rank(kept[..., :, None] & kept[..., None, :], covariance.ndim)
+    if covariance.ndim == 3 and covariance.shape[-1] >= _ONE_AT_A_TIME_FROM:
+        # One matrix fits a CPU's cache, where the whole stack would make a dozen trips through memory.
+        return lax.platform_dependent(
+            cpu=lambda: lax.map(lambda own: _whiten(own, kept), covariance), default=lambda: _whiten(covariance, kept)
+        )
+    return _whiten(covariance, kept)
+
+
+def _whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"]) -> Whitening:
+    both = lax.broadcast_to_rank(kept[:, None] & kept[None], covariance.ndim)
     identity = jnp.broadcast_to(jnp.eye(kept.shape[-1], dtype=covariance.dtype), covariance.shape)
     masked = jnp.where(both, covariance, identity)
     factor = lax.linalg.cholesky(masked)

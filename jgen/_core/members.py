@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jgen._core.entries import Entries, Tiles, spread_rows
-from jgen._core.kernels import group_gram, group_sum, scatter_sum
+from jgen._core.kernels import gram, group_gram, group_sum, scatter_sum
 from jgen._core.linalg import matmul
 from jgen._core.wide import Real, Wide, difference, take_rows
 
@@ -62,10 +62,6 @@ class Members(eqx.Module):
         """The scatter matrix of each class about its centre, or their sum."""
 
 
-def _gram(deviations: Float[Array, "n d"], weights: Float[Array, " n"]) -> Float[Array, "d d"]:
-    return matmul((deviations * weights[:, None]).T, deviations)
-
-
 class HardMembers(Members):
     """One class a row. The label `num_classes` marks a row of no class, whose weight is 0."""
 
@@ -99,7 +95,7 @@ class HardMembers(Members):
 
     def scatter_about(self, x: Real, centres: Wide, pooled: bool) -> Float[Array, "*k d d"]:
         if pooled:
-            return _gram(self._deviations(x, centres), self.weights)
+            return gram(self._deviations(x, centres), self.weights)
         return group_gram(x, centres, self.labels, self.weights)
 
     def _deviations(self, x: Real, centres: Wide) -> Float[Array, "n d"]:
@@ -148,7 +144,7 @@ class SoftMembers(Members):
 
     def scatter_about(self, x: Real, centres: Wide, pooled: bool) -> Float[Array, "*k d d"]:
         def for_class(own: tuple[Array, Wide]) -> Array:
-            return _gram(difference(x, own[1][None]), own[0])
+            return gram(difference(x, own[1][None]), own[0])
 
         classes = self._shares, centres
         if not pooled:

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jgen._core.entries import may_hold_non_finite
 from jgen._core.linalg import diagonal, matmul
 from jgen._core.members import Members
-from jgen._core.special import any_true, divide
+from jgen._core.special import divide
 from jgen._core.statistics import Statistic, take_classes
 from jgen._core.wide import Real, Wide, choose, difference, leading, take_rows, widen
 
@@ -43,9 +44,7 @@ class Moments(Statistic):
         count, anchors = members.count()[:, None], widen(take_rows(x, members.heaviest_rows()))
         if layout == "diag":
             complete = jnp.broadcast_to(count, anchors.shape), anchors
-            count, anchors = lax.cond(
-                any_true(jnp.isnan(leading(x))), lambda: _observed(x, members), lambda: complete
-            )
+            count, anchors = lax.cond(may_hold_non_finite(x), lambda: _observed(x, members), lambda: complete)
         anchors = lax.stop_gradient(anchors)
         mean = anchors.plus(divide(members.sum_about(x, anchors, _skip_missing), count))
         if layout == "diag":

@@ -70,4 +70,4 @@ def take_classes(tree: Any, classes: Int[Array, " k"]) -> Any:
 def all_finite(tree: Any) -> Array:
     """Whether a tree of totals is free of NaN and overflow."""
     totals = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Wide))
-    return jnp.stack([(total.high * 0).sum() == 0 for total in totals]).all()
+    return jnp.stack([jnp.isfinite(total.high.sum()) for total in totals]).all()

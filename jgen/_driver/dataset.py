@@ -14,7 +14,7 @@ from jgen._core.errors import DataError
 from jgen._driver.labels import read_labels, read_weights
 from jgen._driver.rows import DeviceRows, HostRows, Rows, block_rows
 from jgen._driver.sources import Dense, read
-from jgen._families.base import Reader, by_part
+from jgen._families.base import Reader, by_part, inputs_of
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -59,7 +59,7 @@ class Dataset:
 
 
 def unlabelled(reader: Reader, x: Any, dtype: Any = None, *, whole_cells: bool = False) -> Dataset:
-    sources = read(reader.inputs(), x, whole_cells=whole_cells)
+    sources = read(inputs_of(reader), x, whole_cells=whole_cells)
     parts = by_part(reader, sources) if isinstance(sources, dict) else [((), sources)]
     if len({len(source) for _, source in parts}) > 1:
         lengths = ", ".join(f"{'.'.join(keys)} has {len(source)}" for keys, source in parts)

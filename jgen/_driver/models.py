@@ -40,17 +40,17 @@ class Model(eqx.Module):
 
     def predict(self, x: Any) -> Int[Array, " n"]:
         """The likeliest class of each row. Under a transformation, an invalid row gets −1."""
-        return _on_device(evaluate(self, outputs.labels, x), self.dtype)
+        return _on_device(evaluate(self, outputs.labels, x))
 
     def predict_proba(self, x: Any) -> Float[Array, "n k"]:
-        return _on_device(evaluate(self, outputs.probabilities, x), self.dtype)
+        return _on_device(evaluate(self, outputs.probabilities, x))
 
     def predict_log_proba(self, x: Any) -> Float[Array, "n k"]:
-        return _on_device(evaluate(self, outputs.log_probabilities, x), self.dtype)
+        return _on_device(evaluate(self, outputs.log_probabilities, x))
 
     def logits(self, x: Any) -> Float[Array, "n k"]:
         """Log-probabilities up to a constant in each row."""
-        return _on_device(evaluate(self, outputs.logits, x), self.dtype)
+        return _on_device(evaluate(self, outputs.logits, x))
 
     @property
     @abc.abstractmethod
@@ -79,7 +79,7 @@ class Classifier(Model):
 
     def log_likelihood(self, x: Any) -> Float[Array, "n k"]:
         """The normalised log p(x | class)."""
-        return _on_device(evaluate(self, outputs.log_likelihood, x), self.dtype)
+        return _on_device(evaluate(self, outputs.log_likelihood, x))
 
     def posterior(self) -> Any:
         """The conjugate posterior of the parameters, batched over the classes."""
@@ -98,7 +98,7 @@ class Classifier(Model):
 
     def project(self, x: Any) -> Float[Array, "n r"]:
         """The rows on the min(k − 1, d) discriminant directions, best first."""
-        return _on_device(evaluate(self, outputs.projected, x, self.projection()), self.dtype)
+        return _on_device(evaluate(self, outputs.projected, x, self.projection()))
 
     @property
     def weights(self) -> Float[Array, "k d"]:
@@ -181,16 +181,17 @@ class LogisticClassifier(Model):
 
 
 def evaluate(model: Model, output: Output, x: Any, rule: Any = None) -> Any:
-    """One of `outputs` for every row, of `rule` or else the model's. Rows on the host give a NumPy array."""
+    """One of `outputs` for every row, of `rule` or else the model's. The result may be a NumPy array."""
     rule = model.rule if rule is None else rule
     linear = output is not outputs.log_likelihood and getattr(model, "method", None) != "predictive"
-    with precision_of(model.dtype):
-        data = unlabelled(model.reader, x, model.dtype, whole_cells=not linear)
+    dtype, num_classes = model.dtype, model.num_classes
+    with precision_of(dtype):
+        data = unlabelled(model.reader, x, dtype, whole_cells=not linear)
         check_widths(data.widths, model.widths, "the model")
         if data.num_rows == 0:
             raise DataError("x has no rows.")
-        cells = min(_MOST_MODEL_CELLS, model.num_classes * sum(width or 1 for _, width in data.widths))
-        values, failed = data.rows(cells, model.num_classes).map(kernel(output, rule))
+        cells = min(_MOST_MODEL_CELLS, num_classes * sum(width or 1 for _, width in data.widths))
+        values, failed = data.rows(cells, num_classes).map(kernel(output, rule))
         if is_traced(failed) or not failed:
             return values
         diagnosis.raise_for_entries(data, fitting=False)
@@ -205,10 +206,10 @@ def evaluate(model: Model, output: Output, x: Any, rule: Any = None) -> Any:
     )
 
 
-def _on_device(values: Any, dtype: jnp.dtype) -> Array:
+def _on_device(values: Any) -> Array:
     if not isinstance(values, np.ndarray):
         return values
-    with precision_of(dtype):
+    with precision_of(values.dtype):
         return jax.device_put(values)
 
 

@@ -1,4 +1,4 @@
-"""summarize, merge, estimate, and fit, which is all three."""
+"""The three steps of every closed-form fit: summarize, merge, estimate."""
 
 from collections.abc import Hashable
 from functools import partial, reduce
@@ -13,39 +13,17 @@ from jgen._core.checks import is_traced, non_negative, require, transforming
 from jgen._core.errors import DataError, NoEstimateError
 from jgen._core.statistics import MOST_CELLS, all_finite, is_node
 from jgen._core.wide import Wide
-from jgen._driver import diagnosis
+from jgen._driver import by_class, diagnosis
 from jgen._driver.dataset import Dataset, check_widths, labelled
 from jgen._driver.models import Classifier
-from jgen._driver.rows import kernel
+from jgen._driver.rows import HostRows, kernel
 from jgen._driver.workers import precision_of
-from jgen._families.base import Family, Input, Method
+from jgen._families.base import Family, Input, Method, inputs_of
 from jgen.conjugate import Dirichlet
 
 _merge = jax.jit(Summary.merge)
 _all_finite = jax.jit(all_finite)
 _estimate_faults = jax.jit(lambda *args: estimate_rule(*args)[1], static_argnums=2)
-
-
-def fit(
-    family: Family,
-    x: Any,
-    y: Any,
-    *,
-    weights: Any = None,
-    num_classes: int | None = None,
-    method: Method = "mean",
-    class_prior: Any = None,
-) -> Classifier:
-    """Fit a classifier in closed form: `estimate(family, summarize(family, x, y))`.
-
-    >>> import jgen
-    >>> model = fit(jgen.Gaussian("tied"), [[0], [1], [2], [4], [5], [6]], [0, 0, 0, 1, 1, 1])
-    >>> model.predict([[2.5], [3.5]]).tolist()
-    [0, 1]
-    """
-    data = training_data(family, x, y, weights, num_classes)
-    class_prior = _checked_options(method, class_prior, data.num_classes)
-    return _estimate(family, summarize_unchecked(data), method, class_prior, data)
 
 
 def summarize(family: Family, x: Any, y: Any, *, weights: Any = None, num_classes: int | None = None) -> Summary:
@@ -85,14 +63,14 @@ def estimate(family: Family, summary: Summary, *, method: Method = "mean", class
     if summary.kind != kind_of(family):
         raise ValueError(f"The summary is of a {summary.kind}, but the family is a {kind_of(family)}.")
     with precision_of(summary.dtype):
-        return _estimate(family, summary, method, _checked_options(method, class_prior, summary.num_classes))
+        return estimate_checked(family, summary, method, checked_options(method, class_prior, summary.num_classes))
 
 
 def training_data(family: Family, x: Any, y: Any, weights: Any, num_classes: int | None) -> Dataset:
     """The checked data. Its reader is `family`, with any open sizes read from the rows."""
     _check_family(family)
     data = labelled(family, x, y, weights, num_classes)
-    inputs = family.inputs()
+    inputs = inputs_of(family)
     if Input.CODES in jax.tree.leaves(inputs):
         data.reader = family.sized(jax.tree.map(partial(_largest_codes, data.weights), inputs, data.x))
     return data
@@ -101,14 +79,19 @@ def training_data(family: Family, x: Any, y: Any, weights: Any, num_classes: int
 def summarize_unchecked(data: Dataset) -> Summary:
     family = data.reader
     assert isinstance(family, Family)
-    cells = family.cells(jax.tree.map(lambda source: source.width, data.x), data.num_classes)
+    width = jax.tree.map(lambda source: source.width, data.x)
+    count_cells = family.cells
+    cells, class_cells = count_cells(width, data.num_classes), count_cells(width, 1)
     if cells > MOST_CELLS:
         raise ValueError(
             f"A summary of {data.num_classes:,} classes would hold {cells:,} numbers, or "
             f"{cells * data.dtype.itemsize / 2**30:,.0f} GiB. The limit is {MOST_CELLS:,} numbers. "
             "Number labels and codes 0, 1, 2, …, or choose a smaller model."
         )
-    return data.rows(cells).reduce(kernel(summarize_block, family, static=(data.num_classes,)))
+    rows = data.rows(cells)
+    if isinstance(rows, HostRows) and by_class.suits(rows, class_cells, cells, data.num_classes):
+        return by_class.summarize_by_class(family, rows, class_cells, data.num_classes)
+    return rows.reduce(kernel(summarize_block, family, static=(data.num_classes,)))
 
 
 def check_summary(summary: Summary, data: Dataset | None) -> None:
@@ -125,7 +108,7 @@ def _estimate_rule(family: Family, summary: Summary, method: Method, class_prior
     return estimate_rule(family, summary, method, class_prior)[0]
 
 
-def _estimate(
+def estimate_checked(
     family: Family, summary: Summary, method: Method, class_prior: ClassPrior, data: Dataset | None = None
 ) -> Classifier:
     rule = _estimate_rule(family, summary, method, class_prior)
@@ -138,7 +121,7 @@ def _estimate(
     return Classifier(rule, summary, class_prior, method)
 
 
-def _checked_options(method: Method, class_prior: Any, num_classes: int) -> ClassPrior:
+def checked_options(method: Method, class_prior: Any, num_classes: int) -> ClassPrior:
     if method not in get_args(Method):
         raise ValueError(f"method must be one of {get_args(Method)}, not {method!r}.")
     if class_prior is None:

@@ -23,7 +23,7 @@ from jgen._driver.workers import MOST_WORKERS, in_order
 Kernel = Callable[..., Any]
 """A function of a `Block`, made by `kernel`."""
 
-_FEWEST_ROWS = 256
+_FEWEST_ROWS, _FEW_ROWS = 256, 4096
 # In numbers. A CPU block fits the cache; an accelerator's must hide the cost of launching it.
 _CPU_BLOCK, _ACCELERATOR_BLOCK, _LARGEST_BLOCK = 2**20, 2**25, 2**25
 _IN_FLIGHT = 2**25
@@ -90,8 +90,10 @@ class HostRows(Rows):
 
     def __post_init__(self) -> None:
         fitting = 1 if self.num_rows == 1 else round_up(max(self.num_rows, _FEWEST_ROWS))
-        self.size = min(fitting, block_rows(self.row_cells, self.fixed_cells))
-        self.starts = range(0, self.num_rows, self.size)
+        self._cut(min(fitting, block_rows(self.row_cells, self.fixed_cells)))
+
+    def _cut(self, size: int) -> None:
+        self.size, self.starts = size, range(0, self.num_rows, size)
         affordable = _IN_FLIGHT // (self.size * self.row_cells + self.fixed_cells)
         self.workers = max(1, min(MOST_WORKERS, len(self.starts), affordable))
 
@@ -126,6 +128,9 @@ class HostRows(Rows):
             values, failed = _map_block(compute, self.block(start))
             return np.asarray(values)[: self.num_rows - start], bool(np.asarray(failed))
 
+        if self.size == self.num_rows:
+            values, failed = _map_block(compute, self.block(0))
+            return values, np.asarray(failed)
         if len(self.starts) == 1:
             return run(0)
         output, failed = None, False
@@ -142,6 +147,14 @@ class HostRows(Rows):
         return carry
 
     def reusable(self) -> "HostRows":
+        if self.num_rows > _FEW_ROWS:
+            # Many passes repay an even share for each worker, with little padding.
+            blocks = -(-len(self.starts) // MOST_WORKERS) * MOST_WORKERS
+            self._cut(
+                round_up(max(_FEW_ROWS // 2, -(-self.num_rows // blocks)), bits=4)
+                if self.size > _FEW_ROWS
+                else self.size
+            )
         if self.num_rows * sum(source.row_cells for source in jax.tree.leaves(self.x)) <= _RESIDENT:
             self.resident = list(in_order(lambda start: jax.device_put(self.block(start)), self.starts, self.workers))
         return self

@@ -107,9 +107,11 @@ def _update(optimizer: Any, problem: Problem, batches: Array, carry: tuple[Param
     value_of.defjvps(lambda tangent, _, point: (on_batch(point)[1] * tangent).sum())
     point, state = carry
     value, gradient = on_batch(point)
-    updates, state = optax.with_extra_args_support(optimizer).update(
-        gradient, state, point, value=value, grad=gradient, value_fn=value_of
-    )
+    with jax.default_matmul_precision("highest"), jax.numpy_dtype_promotion("standard"):
+        updates, state = optax.with_extra_args_support(optimizer).update(
+            gradient, state, point, value=value, grad=gradient, value_fn=value_of
+        )
+    state = jax.tree.map(lambda new, old: jnp.asarray(new, jnp.result_type(old)), state, carry[1])
     return objective.within_orthant(problem, point, gradient, optax.apply_updates(point, updates)), state
 
 
@@ -165,7 +167,9 @@ def standard_errors(rows: Rows, problem: Problem, point: Parameters) -> newton.S
 _standard_errors = jax.jit(newton.standard_errors)
 
 
-def with_implicit_gradient(constant: Rows, live: Rows, problem: Problem, penalty: Penalty, point: Parameters) -> Parameters:
+def with_implicit_gradient(
+    constant: Rows, live: Rows, problem: Problem, penalty: Penalty, point: Parameters
+) -> Parameters:
     """`point`, with the derivative that keeps the gradient at zero as the data or the penalty change."""
     changing = eqx.tree_at(lambda tree: tree.penalty, problem, penalty)
     free = newton.free_parameters(problem, point)
@@ -176,4 +180,6 @@ def with_implicit_gradient(constant: Rows, live: Rows, problem: Problem, penalty
     def solve(_: Any, target: Parameters) -> Parameters:
         return _solve(constant, problem, point, jnp.where(free, target, 0), tolerance)
 
-    return point - lax.custom_linear_solve(partial(_hessian_product, constant, problem, point), change, solve, symmetric=True)
+    return point - lax.custom_linear_solve(
+        partial(_hessian_product, constant, problem, point), change, solve, symmetric=True
+    )

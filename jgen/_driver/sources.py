@@ -93,7 +93,7 @@ class Ragged:
         entries = slice(firsts[0], firsts[0] + starts[-1]) if isinstance(rows, slice) else _runs(firsts, lengths, 1)
         tiles = -(-lengths // TILE_WIDTH)
         tile_rows = np.repeat(np.arange(len(tiles), dtype=np.int32), tiles)
-        capacity = round_up(max(len(tile_rows), 64), bits=2)
+        capacity = round_up(max(len(tile_rows) + 1, 64), bits=2)
 
         def take(array: np.ndarray, dtype: Any) -> np.ndarray:
             if isinstance(entries, slice):
@@ -124,7 +124,9 @@ Source = Dense | Ragged
 def _runs(firsts: np.ndarray, lengths: np.ndarray, stride: int) -> np.ndarray:
     """The concatenation of `first + stride * arange(length)` for each pair."""
     ends = np.cumsum(lengths, dtype=firsts.dtype)
-    return np.repeat(firsts - stride * (ends - lengths), lengths) + np.arange(0, stride * ends[-1], stride, firsts.dtype)
+    return np.repeat(firsts - stride * (ends - lengths), lengths) + np.arange(
+        0, stride * ends[-1], stride, firsts.dtype
+    )
 
 
 def read(inputs: Any, x: Any, *, whole_cells: bool = False, part: tuple[str, ...] = ()) -> Any:

@@ -33,9 +33,12 @@ class Packed:
         if self.columns is None:
             columns, padding = entries - take_rows(self.row_starts, self.tile_rows)[:, None], -1
         else:
-            columns, padding = take_rows(self.columns, entries), 0
-        values = jnp.where(filled, take_rows(self.values, entries), padding)
+            columns, padding = self._tiled(self.columns), 0
+        values = jnp.where(filled, self._tiled(self.values), padding)
         return Tiles(values, columns, self.tile_rows, (len(self.row_starts) - 1, self.width))
+
+    def _tiled(self, flat: Array) -> Array:
+        return jax.vmap(lambda start: jax.lax.dynamic_slice_in_dim(flat, start, TILE_WIDTH))(self.tile_starts)
 
 
 @jax.tree_util.register_dataclass

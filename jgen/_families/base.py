@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import equinox as eqx
 import jax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jgen._core.members import Members
 
@@ -39,6 +39,10 @@ class Reader(eqx.Module):
     @abc.abstractmethod
     def faults(self, x: Any, *, fitting: bool) -> Any:
         """For each way an entry can be invalid, a message and a mask of the entries."""
+
+    def may_have_faults(self, x: Any) -> Bool[Array, ""] | bool:
+        """A quick test of a whole block. Where it is false, `faults` is skipped."""
+        return True
 
     def inputs(self) -> Any:
         """The `Input` that this takes, or a dict of them."""
@@ -74,6 +78,11 @@ class Family(Reader):
     def log_evidence(self, statistics: Any) -> Float[Array, ""]:
         """log p(rows | labels), with the parameters integrated out."""
         raise NotImplementedError(f"{type(self).__name__} does not define its evidence.")
+
+
+def inputs_of(reader: Reader) -> Any:
+    """`reader.inputs()`, without the pytree that Equinox builds for a bound method: a fifth of a small call."""
+    return type(reader).inputs(reader)
 
 
 def by_part(reader: Reader, *trees: Any) -> list[tuple[Any, ...]]:

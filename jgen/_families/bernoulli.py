@@ -3,10 +3,10 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jgen._core.checks import Faults, finite, positive
-from jgen._core.entries import Entries, Tiles, dot, over_missing, values_of, with_values
+from jgen._core.entries import Entries, Tiles, dot, may_hold_non_finite, over_missing, values_of, with_values
 from jgen._core.members import Members
 from jgen._families.base import Density, Family, Input, Method
 from jgen._families.discrete import LogTable, broadcast_prior, no_estimate, point_estimate
@@ -49,6 +49,9 @@ class Bernoulli(Family):
 
     def inputs(self) -> Input:
         return Input.COUNTS
+
+    def may_have_faults(self, x: Entries) -> Bool[Array, ""]:
+        return may_hold_non_finite(x) | (self.threshold < 0).any()
 
     def faults(self, x: Entries, *, fitting: bool) -> Faults:
         values = values_of(x)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jgen._core.checks import Faults
-from jgen._core.entries import Entries, values_of
+from jgen._core.entries import Entries, may_hold_non_finite, values_of
 from jgen._core.special import divide, log
 from jgen._families.base import Method
 from jgen.conjugate import Dirichlet
@@ -43,6 +43,10 @@ class LogTable(eqx.Module):
         if not relative:
             result += add_up(self.shared)
         return result if self.zeros is None else jnp.where(add_up(self.zeros) > 0, -jnp.inf, result)
+
+
+def may_have_count_faults(x: Entries) -> Bool[Array, ""]:
+    return may_hold_non_finite(x) | (values_of(x).min() < 0)
 
 
 def count_faults(x: Entries) -> Faults:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jgen._core.checks import Faults, positive
-from jgen._core.entries import Entries, collect_rows, columns_of, row_sums, spread_rows, values_of
+from jgen._core.entries import Entries, collect_rows, columns_of, lagged, row_sums, spread_rows, values_of
 from jgen._core.kernels import lookup_sum, over_classes, rank_among_equals
 from jgen._core.members import Members
 from jgen._core.statistics import MOST_CELLS
@@ -107,7 +107,9 @@ class Markov(Family):
 
     def faults(self, x: Entries, *, fitting: bool) -> Faults:
         symbols = values_of(x)
-        return code_faults(symbols) | {f"a symbol must be below num_states={self.num_states}": symbols >= self.num_states}
+        return code_faults(symbols) | {
+            f"a symbol must be below num_states={self.num_states}": symbols >= self.num_states
+        }
 
     def summarize(self, x: Entries, members: Members) -> dict[str, Float[Array, "k contexts s"]]:
         counts = members.tally(x, *_steps(x, self.num_states, self.order), self.cells(None, 1))
@@ -144,8 +146,7 @@ def _steps(x: Entries, states: int, order: int) -> tuple[Int[Array, "r c"], Floa
     symbols = jnp.where((values >= 0) & (values < states), values, -1).astype(jnp.int32)
     counted, context = symbols >= 0, jnp.zeros_like(symbols)
     for lag in range(1, order + 1):
-        # A sequence's tiles are consecutive, so its earlier symbols precede it in the flat array.
-        earlier = jnp.pad(symbols.ravel(), (lag, 0))[: symbols.size].reshape(symbols.shape)
+        earlier = lagged(x, symbols, lag)
         exists = columns_of(x) >= lag
         counted &= ~exists | (earlier >= 0)
         context += jnp.where(exists, (earlier + 1) * states ** (lag - 1), 0)

@@ -4,14 +4,22 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax.scipy.special import gammaln
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jgen._core.checks import Faults, positive
 from jgen._core.entries import Entries, dot, row_sums, sum_terms, values_of, zero_missing
 from jgen._core.members import Members
 from jgen._core.special import log_rising
 from jgen._families.base import Density, Family, Input, Method
-from jgen._families.discrete import LogTable, broadcast_prior, count_faults, no_estimate, point_estimate, updated
+from jgen._families.discrete import (
+    LogTable,
+    broadcast_prior,
+    count_faults,
+    may_have_count_faults,
+    no_estimate,
+    point_estimate,
+    updated,
+)
 from jgen.conjugate import Dirichlet
 
 
@@ -53,6 +61,9 @@ class Multinomial(Family):
 
     def inputs(self) -> Input:
         return Input.ADDENDS
+
+    def may_have_faults(self, x: Entries) -> Bool[Array, ""]:
+        return may_have_count_faults(x)
 
     def faults(self, x: Entries, *, fitting: bool) -> Faults:
         return count_faults(x)

@@ -4,14 +4,14 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax.scipy.special import gammaln
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jgen._core.checks import Faults, positive
 from jgen._core.entries import Entries, dot, over_missing, row_sums, sum_terms, values_of, zero_missing
 from jgen._core.members import Members
 from jgen._core.special import divide, log_rising
 from jgen._families.base import Density, Family, Input, Method
-from jgen._families.discrete import LogTable, broadcast_prior, count_faults, no_estimate
+from jgen._families.discrete import LogTable, broadcast_prior, count_faults, may_have_count_faults, no_estimate
 from jgen.conjugate import Gamma
 
 
@@ -56,6 +56,9 @@ class Poisson(Family):
 
     def inputs(self) -> Input:
         return Input.COUNTS
+
+    def may_have_faults(self, x: Entries) -> Bool[Array, ""]:
+        return may_have_count_faults(x)
 
     def faults(self, x: Entries, *, fitting: bool) -> Faults:
         return count_faults(x)

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jgen._core.members import Members
 from jgen._families.base import Density, Family, Method
@@ -31,6 +31,9 @@ class Product(Family):
             if not isinstance(name, str) or not isinstance(part, Family):
                 raise TypeError(f"A Product maps names to families, such as Poisson(), not {name!r} to {part!r}.")
         self.parts = dict(parts)
+
+    def may_have_faults(self, x: dict[str, Any]) -> Bool[Array, ""]:
+        return jax.tree.reduce(jnp.logical_or, self._each(lambda part, own: part.may_have_faults(own), x))
 
     def faults(self, x: dict[str, Any], *, fitting: bool) -> dict[str, Any]:
         return self._each(lambda part, own: part.faults(own, fitting=fitting), x)

@@ -127,7 +127,9 @@ class NormalInverseWishart(eqx.Module):
         before, after = (_whitening(prior.scale).log_determinant for prior in (self, posterior))
         *terms, kappa = aligned(self.strength, float(len(data)), before, after, self.mean_strength)
         strength, added, before, after = terms
-        return _wishart.log_marginal(strength, added, before, after, jnp.ones(d, bool)) - d / 2 * jnp.log1p(added / kappa)
+        return _wishart.log_marginal(strength, added, before, after, jnp.ones(d, bool)) - d / 2 * jnp.log1p(
+            added / kappa
+        )
 
 
 _DEFINITE = "positive, with scale symmetric and positive definite"

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jgen._classifiers.logistic.objective import penalised, within_orthant
 from jgen._classifiers.logistic.problem import Parameters, Problem
+from jgen._core.checks import cast_floats
 
 _DIRECTIONS = optax.scale_by_lbfgs(memory_size=20)
 _SUFFICIENT_DECREASE = 1e-4
@@ -41,11 +42,28 @@ class Search(NamedTuple):
     running: Bool[Array, ""]
 
 
+def _blank_memory(like: Parameters) -> Any:
+    return cast_floats(_DIRECTIONS.init(like), like.dtype)
+
+
 def begin(start: Parameters) -> Search:
     zeros, infinite, count = jnp.zeros_like(start), jnp.full((), jnp.inf, start.dtype), jnp.zeros((), jnp.int32)
-    one, memory = jnp.ones_like(infinite), _DIRECTIONS.init(start)
+    one, memory = jnp.ones_like(infinite), _blank_memory(start)
     return Search(
-        start, infinite, infinite, zeros, zeros, one, start, memory, infinite, infinite, count, count, count > 0, count == 0
+        start,
+        infinite,
+        infinite,
+        zeros,
+        zeros,
+        one,
+        start,
+        memory,
+        infinite,
+        infinite,
+        count,
+        count,
+        count > 0,
+        count == 0,
     )
 
 
@@ -54,7 +72,9 @@ def relative_error(decrease: Array, value: Array) -> Array:
     return jnp.sqrt(decrease / jnp.maximum(value, _LEAST_OBJECTIVE))
 
 
-def advance(problem: Problem, search: Search, loss: Array, gradient: Parameters, tolerance: Array, limit: Array) -> Search:
+def advance(
+    problem: Problem, search: Search, loss: Array, gradient: Parameters, tolerance: Array, limit: Array
+) -> Search:
     """Take in the loss and gradient at `search.trial`, and choose the next trial."""
     value, gradient = penalised(problem, search.trial, loss, gradient)
     step = search.trial - search.point
@@ -82,15 +102,16 @@ def advance(problem: Problem, search: Search, loss: Array, gradient: Parameters,
 
 
 def _moved(problem: Problem, search: Search, loss: Array, value: Array, gradient: Parameters) -> Search:
-    with jax.default_matmul_precision("highest"):
-        scaled, memory = _DIRECTIONS.update(gradient, search.memory, search.trial)
+    # With x64 on, optax keeps part of its memory in float64 whatever the parameters' type.
+    with jax.default_matmul_precision("highest"), jax.numpy_dtype_promotion("standard"):
+        scaled, memory = cast_floats(_DIRECTIONS.update(gradient, search.memory, search.trial), value.dtype)
     thresholds = problem.thresholds()
     if thresholds is not None:
         scaled = jnp.where((thresholds > 0) & (search.trial == 0) & (scaled * gradient <= 0), 0, scaled)
     # Curvature that is all rounding gives a direction that does not descend. Start afresh.
     decrease = (scaled * gradient).sum()
     sound = (decrease > 0) & (decrease < jnp.inf)
-    memory = jax.tree.map(lambda a, b: jnp.where(sound, a, b), memory, _DIRECTIONS.init(gradient))
+    memory = jax.tree.map(lambda a, b: jnp.where(sound, a, b), memory, _blank_memory(gradient))
     decrease = jnp.maximum(jnp.where(sound, decrease, 0), (gradient**2).sum())
     return search._replace(
         point=search.trial,

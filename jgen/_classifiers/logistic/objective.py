@@ -51,7 +51,9 @@ def loss_and_gradient(problem: Problem, parameters: Parameters, block: Block) ->
     return as_totals((loss, *rows.pull_back(residuals * rows.shares[:, None])))
 
 
-def curvature(problem: Problem, parameters: Parameters, directions: Float[Array, "m rows d_plus_1"], block: Block) -> Any:
+def curvature(
+    problem: Problem, parameters: Parameters, directions: Float[Array, "m rows d_plus_1"], block: Block
+) -> Any:
     """The Hessian of the loss times each of `directions`."""
     rows = _open(problem, parameters, block)
     probabilities = jax.nn.softmax(rows.scores)

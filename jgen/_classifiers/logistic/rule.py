@@ -2,11 +2,11 @@
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jgen._classifiers.block import faulty_rows
 from jgen._core.checks import Faults
-from jgen._core.entries import Tiles, dot, values_of
+from jgen._core.entries import Tiles, dot, may_hold_non_finite, values_of
 from jgen._core.linalg import matmul
 from jgen._core.wide import Real, Wide, difference
 from jgen._families.base import Input, Reader
@@ -17,6 +17,9 @@ class Features(Reader):
 
     def inputs(self) -> Input:
         return Input.FEATURES
+
+    def may_have_faults(self, x: Real | Tiles) -> Bool[Array, ""]:
+        return may_hold_non_finite(x)
 
     def faults(self, x: Real | Tiles, *, fitting: bool) -> Faults:
         return {"values must be finite; logistic regression has no missing cells": ~jnp.isfinite(values_of(x))}

@@ -23,7 +23,11 @@ class Columns(NamedTuple):
 
 
 def pooled_scatter(moments: Moments) -> Float[Array, "... d"]:
-    return moments.scatter.value if moments.layout == "tied" else moments.scatter.value.sum(0)
+    scatter = moments.scatter.high
+    if moments.layout == "tied":
+        return scatter
+    # Several times faster on a CPU than a sum over the first axis.
+    return matmul(jnp.ones(len(scatter), scatter.dtype), scatter.reshape(len(scatter), -1)).reshape(scatter.shape[1:])
 
 
 def describe(moments: Moments) -> Columns:

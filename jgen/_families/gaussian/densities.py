@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jgen._core.entries import dot, over_missing
 from jgen._core.kernels import over_classes
 from jgen._core.linalg import matmul, squared_norms
 from jgen._core.special import any_true
@@ -118,6 +119,7 @@ class DiagonalDensity(GaussianDensity):
     covariance: Float[Array, "k d"]
     kept: Bool[Array, " d"]
     dof: Float[Array, "k ..."] | None
+    centre: Wide
 
     def squared_distances(self, x: Real) -> Float[Array, "n k"]:
         return self._sum_over_columns(x, lambda square, _: square)
@@ -129,13 +131,30 @@ class DiagonalDensity(GaussianDensity):
             constants = _wishart.student_log_normaliser(self.dof, one) - self._log_variances(relative) / 2
             kernels = self._sum_over_columns(x, lambda square, dof: _wishart.student_log_kernel(square, dof[None], 1))
             return kernels + matmul(used, constants.T)
-        distances = self.squared_distances(x)
         if relative and self.dof is None:
-            swamped = any_true(distances.min(1) * jnp.finfo(x.dtype).eps > _TOLERABLE_ERROR)
-            rough = distances
-            distances = lax.cond(swamped, lambda: self._beyond(x, rough.argmin(1)), lambda: rough)
+            return self._relative_scores(x)
         size = matmul(used, self._log_variances(relative).T)
-        return elliptical(distances, size, used.sum(1, keepdims=True), self.dof, relative)
+        return elliptical(self.squared_distances(x), size, used.sum(1, keepdims=True), self.dof, relative)
+
+    def _relative_scores(self, x: Real) -> Float[Array, "n k"]:
+        """Matrix products, unless a class is so narrow and so far from the centre that they would cancel."""
+        precisions = jnp.where(self.kept[None], 1 / self.covariance, 0)
+        offsets = difference(self.locations, self.centre[None])
+        reach, sizes = offsets**2 * precisions, jnp.where(self.kept[None], self._log_variances(True), 0)
+
+        def over_observed(terms: Float[Array, "k d"]) -> Array:
+            return terms.sum(1)[None] - over_missing(leading(x), lambda missing: dot(missing, terms.T))
+
+        def expanded() -> Array:
+            gaps = jnp.where(self._used(x), difference(x, self.centre[None]), 0)
+            squares = matmul(gaps**2, (precisions - precisions.min(0, keepdims=True)).T)
+            return squares - 2 * matmul(gaps, (offsets * precisions).T) + over_observed(reach + sizes)
+
+        def careful() -> Array:
+            return self._beyond(x, self.squared_distances(x).argmin(1)) + over_observed(sizes)
+
+        cancels = reach.sum(1).max() * jnp.finfo(x.dtype).eps > _TOLERABLE_ERROR
+        return -lax.cond(cancels, careful, expanded) / 2
 
     def _used(self, x: Real) -> Bool[Array, "n d"]:
         return ~jnp.isnan(leading(x)) & self.kept[None]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jgen._core.checks import Faults, fraction, non_negative, positive
+from jgen._core.entries import may_hold_non_finite
 from jgen._core.linalg import add_diagonal, diagonal, matmul, whiten, whiten_firmly
 from jgen._core.members import Members
 from jgen._core.moments import Layout, Moments
@@ -79,6 +80,9 @@ class Gaussian(Family):
 
     def cells(self, width: int, num_classes: int) -> int:
         return {"diag": 2 * num_classes, "tied": num_classes + width, "full": num_classes * width}[self.layout] * width
+
+    def may_have_faults(self, x: Real) -> Bool[Array, ""]:
+        return may_hold_non_finite(x)
 
     def faults(self, x: Real, *, fitting: bool) -> Faults:
         if self.layout == "diag":
@@ -182,7 +186,7 @@ class Gaussian(Family):
         variances = jnp.where(sound, variances * (1 if inflation is None else inflation), columns.variance[None])
         if dof is not None and self.spherical:
             dof = dof[:, 0]
-        return DiagonalDensity(locations, variances, kept, dof), singular
+        return DiagonalDensity(locations, variances, kept, dof, columns.centre), singular
 
     def _correlated(
         self,
