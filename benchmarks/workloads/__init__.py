@@ -1,0 +1,1 @@
+"""One module for each `kind` that a config can name. Each has a `build` function."""
