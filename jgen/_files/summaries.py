@@ -1,0 +1,95 @@
+"""The sufficient statistics of each family, under their stored names."""
+
+from typing import Any
+
+from jgen._classifiers.summary import Summary, Widths, kind_of
+from jgen._core.moments import Moments
+from jgen._core.wide import Wide
+from jgen._families.base import Family
+from jgen._families.categorical import LevelCounts
+from jgen._families.markov import Markov
+from jgen._families.product import Product
+from jgen._files.families import SCHEMAS, not_built_in
+from jgen._files.tensors import Folder, known
+
+Keys = tuple[str, ...]
+
+# The families whose statistics are a dict of plain sums.
+_SUMS = {
+    "bernoulli": {"ones", "zeros"},
+    "markov": {"steps"},
+    "multinomial": {"counts"},
+    "poisson": {"events", "exposure"},
+}
+
+
+def encode(summary: Summary, folder: Folder) -> dict[str, Any]:
+    folder.put("class_weights", summary.class_weights)
+    try:
+        record = _encode(summary.statistics, folder, dict(summary.widths), ())
+    except LookupError:
+        raise not_built_in(f"summary of a {summary.kind}") from None
+    if kind_of(_any_family(record)) != summary.kind:
+        raise not_built_in(f"summary of a {summary.kind}")
+    return record
+
+
+def decode(record: dict[str, Any], folder: Folder) -> Summary:
+    class_weights = folder.take_wide("class_weights", (None,))
+    statistics = _decode(record, folder, class_weights.shape[0])
+    return Summary(class_weights, statistics, _widths(record, ()), kind_of(_any_family(record)))
+
+
+def _encode(node: Any, folder: Folder, widths: dict[Keys, int | None], keys: Keys) -> dict[str, Any]:
+    if keys not in widths:
+        parts = enumerate(node.items())
+        records = [{"key": key, **_encode(part, folder / i, widths, (*keys, key))} for i, (key, part) in parts]
+        return {"name": "product", "parts": records}
+    record, arrays = _describe(node)
+    for name, array in arrays.items():
+        folder.put(name, array)
+    return record | {"columns": widths[keys]}
+
+
+def _describe(node: Any) -> tuple[dict[str, Any], dict[str, Wide]]:
+    if isinstance(node, Moments):
+        arrays = {"count": node.count, "mean": node.mean, "scatter": node.scatter}
+        return {"name": "gaussian", "layout": node.layout}, arrays
+    if isinstance(node, LevelCounts):
+        return {"name": "categorical", "levels": node.levels}, {"counts": node.counts}
+    for name, sums in _SUMS.items():
+        if isinstance(node, dict) and node.keys() == sums and all(isinstance(node[key], Wide) for key in sums):
+            return {"name": name}, node
+    raise LookupError
+
+
+def _decode(record: dict[str, Any], folder: Folder, k: int) -> Any:
+    if record["name"] == "product":
+        return {part["key"]: _decode(part, folder / i, k) for i, part in enumerate(record["parts"])}
+    name, d = known(record["name"], SCHEMAS, "family"), record["columns"]
+    if name == "gaussian":
+        scatters = {"diag": (k, d), "tied": (d, d), "full": (k, d, d)}
+        layout = known(record["layout"], scatters, "layout")
+        count = folder.take_wide("count", (k, d if layout == "diag" else 1))
+        return Moments(count, folder.take_wide("mean", (k, d)), folder.take_wide("scatter", scatters[layout]), layout)
+    if name == "categorical":
+        levels = tuple(record["levels"])
+        if len(levels) != d or min(levels) < 1:
+            raise ValueError("the levels do not match the columns")
+        return LevelCounts(folder.take_wide("counts", (k, sum(levels))), levels)
+    return {key: folder.take_wide(key, (k, None, None) if name == "markov" else (k, d)) for key in _SUMS[name]}
+
+
+def _widths(record: dict[str, Any], keys: Keys) -> Widths:
+    if record["name"] != "product":
+        return ((keys, record["columns"]),)
+    # JAX takes the parts in the order of their keys.
+    parts = sorted(record["parts"], key=lambda part: part["key"])
+    return tuple(width for part in parts for width in _widths(part, (*keys, part["key"])))
+
+
+def _any_family(record: dict[str, Any]) -> Family:
+    """Some family of the kind that made the summary."""
+    if record["name"] == "product":
+        return Product({part["key"]: _any_family(part) for part in record["parts"]})
+    return Markov(1) if record["name"] == "markov" else SCHEMAS[record["name"]].family()
