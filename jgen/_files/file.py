@@ -21,8 +21,9 @@ def save(path: FilePath, obj: Any, *, metadata: Mapping[str, Any] | None = None)
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"The path comes first, as in save('model.jgen', model), not a {type(path).__name__}.")
     extras: dict[str, Any] = {} if metadata is None else {"metadata": dict(metadata)}
-    if hasattr(obj, "to_stored"):
-        obj, extras["table"] = obj.to_stored()
+    if hasattr(obj, "restore"):
+        # A `TableClassifier`, told without importing the extras that it needs.
+        obj, extras["table"] = obj.model, obj.metadata()
     if not isinstance(obj, models.Storable):
         raise TypeError(f"save takes a fitted model or a summary, not a {type(obj).__name__}.")
     arrays, header = models.encode(obj)
@@ -47,9 +48,9 @@ def read(path: FilePath) -> tuple[Any, dict[str, Any]]:
         obj = models.decode(arrays, header)
         if "table" in header:
             # Tables need the extras, which other files must load without.
-            from jgen._tables import TableModel
+            from jgen._tables.classifier import TableClassifier
 
-            obj = TableModel.from_stored(obj, header["table"])
+            obj = TableClassifier.restore(obj, header["table"])
     except UnknownError as error:
         raise ValueError(f"{name!r} holds {error}, which this jgen does not know. Upgrade jgen.") from None
     except DataError as error:
