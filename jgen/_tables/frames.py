@@ -1,0 +1,67 @@
+"""Reading the columns of a pandas, Polars or Arrow table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from jgen._core.errors import DataError
+from jgen._tables.cells import NUMERIC, Batch, Cells, Coded, Kind, Spelling, as_text, code, code_sequences, interpret
+from jgen._tables.kinds import Reading, choose_kinds, require_columns
+
+_SAMPLE_ROWS = 50_000
+_AS_IT_IS = Spelling()
+
+
+def type_frame(frame: Any, overrides: Mapping[str, str] | None = None) -> dict[str, Reading]:
+    """How to read each column of a data frame. `overrides` gives the kinds of some."""
+    columns = _columns(frame)
+    overrides = {str(name): kind for name, kind in (overrides or {}).items()}
+    declared = [name for name, own in columns.items() if own.dtype in (nw.Categorical, nw.Enum, nw.Boolean)]
+    sample: Batch = {}
+    for name, column in columns.items():
+        known = column.drop_nulls()
+        sample[name] = whole_cells(known.gather_every(len(known) // _SAMPLE_ROWS + 1), column.dtype.is_numeric())
+    return choose_kinds(sample, overrides, _AS_IT_IS, declared)
+
+
+def read_frame(frame: Any, kinds: Mapping[str, Kind], spelling: Spelling = _AS_IT_IS) -> Batch:
+    """The columns that `kinds` names, in any order in `frame`."""
+    columns = _columns(frame)
+    require_columns(kinds, columns, "the data frame")
+    return {
+        name: interpret(name, kind, whole_cells(columns[name], kind in NUMERIC), spelling)
+        for name, kind in kinds.items()
+    }
+
+
+def whole_cells(column: nw.Series[Any], numeric: bool) -> Cells:
+    """Floats if they are wanted and the column's type has them, or else text."""
+    dtype = column.dtype
+    if numeric and (dtype.is_numeric() or dtype == nw.Boolean):
+        return column.cast(nw.Float64).to_numpy().astype(np.float64, copy=False)
+    absent = column.is_null().to_numpy()
+    known = column.drop_nulls() if absent.any() else column
+    codes = np.full(len(column), -1, np.int32)
+    if len(known) and (dtype == nw.String or dtype.is_integer()):
+        distinct = known.unique(maintain_order=True).to_list()
+        codes[~absent] = known.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int32).to_numpy()
+        return Coded(list(map(str, distinct)), codes)
+    items = known.to_list()
+    if any(isinstance(item, list | tuple | np.ndarray) for item in items):
+        rows = iter(items)
+        return code_sequences([None if gap else next(rows) for gap in absent])
+    text = code(list(map(as_text, items)))
+    codes[~absent] = text.codes
+    return Coded(text.values, codes)
+
+
+def _columns(frame: Any) -> dict[str, nw.Series[Any]]:
+    try:
+        table = nw.from_native(frame, eager_only=True)
+    except TypeError:
+        raise TypeError(f"Pass a pandas, Polars or Arrow data frame, not a {type(frame).__name__}.") from None
+    except nw.exceptions.DuplicateError as error:
+        raise DataError("Columns are matched by name. {reason}", {"reason": error}) from None
+    return {str(column.name): column for column in table.iter_columns()}
