@@ -1,0 +1,25 @@
+"""Estimators that take the place of scikit-learn's, and two that it lacks."""
+
+try:
+    import sklearn  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        'jgen.sklearn needs scikit-learn. In the checkout of jgen, run: pip install ".[sklearn]"', name=error.name
+    ) from error
+
+from jgen.sklearn._categorical import CategoricalNB
+from jgen.sklearn._counts import BernoulliNB, ComplementNB, MultinomialNB
+from jgen.sklearn._discriminant import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
+from jgen.sklearn._gaussian import GaussianNB
+from jgen.sklearn._logistic import LogisticRegression
+
+__all__ = [
+    "BernoulliNB",
+    "CategoricalNB",
+    "ComplementNB",
+    "GaussianNB",
+    "LinearDiscriminantAnalysis",
+    "LogisticRegression",
+    "MultinomialNB",
+    "QuadraticDiscriminantAnalysis",
+]

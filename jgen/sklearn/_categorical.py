@@ -1,0 +1,123 @@
+"""Naive Bayes for columns of category codes."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+from sklearn.utils import Tags
+
+from jgen._classifiers.summary import Summary
+from jgen._core.errors import DataError
+from jgen._driver.dataset import Dataset
+from jgen._driver.staging import round_up
+from jgen._families.base import Family
+from jgen._families.categorical import Categorical, LevelCounts
+from jgen.sklearn._counts import Discrete, family_of
+from jgen.sklearn._estimator import Batch
+from jgen.sklearn._generative import merged
+from jgen.sklearn._state import Recipe, State, exact, fitted, log
+
+_LEAST_ROOM = 16
+
+
+class CategoricalNB(Discrete):
+    """Columns of codes 0, 1, …. NaN, −1 and, in a prediction, a code never seen are missing cells.
+
+    `min_categories` is the least number of levels, for all columns or for each. The other parameters are
+    those of `MultinomialNB`, except that `alpha` is a single number.
+
+    >>> CategoricalNB().fit([[0, 0], [1, 1]], ["a", "b"]).predict_proba([[0, 2]]).round(3).tolist()
+    [[0.667, 0.333]]
+    """
+
+    _accepts_negative = False
+
+    n_categories_: Int[np.ndarray, " d"]
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        force_alpha: bool = True,
+        fit_prior: bool = True,
+        class_prior: Any = None,
+        min_categories: Any = None,
+        method: str = "mean",
+    ) -> None:
+        super().__init__(
+            alpha=alpha, force_alpha=force_alpha, fit_prior=fit_prior, class_prior=class_prior, method=method
+        )
+        self.min_categories = min_categories
+
+    @fitted
+    def category_count_(self) -> list[Float[np.ndarray, "k _"]]:
+        return self._by_column(exact(self._state.summary.statistics.counts))
+
+    @fitted
+    def feature_log_prob_(self) -> list[Float[np.ndarray, "k _"]]:
+        return self._by_column(log(self.model_.density.flat_probabilities))
+
+    def _by_column(self, flat: Float[np.ndarray, "k size"]) -> list[Float[np.ndarray, "k _"]]:
+        return np.split(flat, self.n_categories_.cumsum()[:-1], axis=1)
+
+    def _family(self, alpha: Any) -> Family:
+        if not isinstance(alpha, float):
+            raise ValueError(f"alpha must be a single number, not {self.alpha!r}.")
+        return family_of(Categorical, alpha)
+
+    def _data(self, recipe: Recipe, batch: Batch) -> Dataset:
+        data = super()._data(recipe, batch)
+        self.n_categories_ = self._levels(data)
+        if self.min_categories is not None:
+            data.reader = Categorical(self.n_categories_.tolist())
+            return data
+        for column in np.flatnonzero(self.n_categories_ == 1).tolist():
+            if (np.asarray(batch.x[:, column]) == -1).all():
+                raise DataError(
+                    "Column {column} of {x} is {value} in every row, so it has no categories. "
+                    "Drop it, or set min_categories.",
+                    {"column": column, "value": np.int8(-1)},
+                )
+        return data
+
+    def _add(self, recipe: Recipe, batch: Batch, earlier: Summary | None) -> State:
+        data = super()._data(recipe, batch)
+        levels = self.n_categories_ = np.maximum(self._levels(data), 1 if earlier is None else self.n_categories_)
+        # Each tuple of sizes is a new program, so batches are counted in tables with room to spare.
+        room = tuple(round_up(max(size, _LEAST_ROOM)) for size in levels.tolist())
+        data.reader = family_of(Categorical, 1.0, num_levels=room)
+        summary = merged(None if earlier is None else _resized(earlier, room), data)
+        return State(None, _resized(summary, tuple(levels.tolist())), recipe)
+
+    def _levels(self, data: Dataset) -> Int[np.ndarray, " d"]:
+        least = np.asarray(1 if self.min_categories is None else self.min_categories)
+        if least.dtype.kind not in "iu" or least.shape not in ((), (self.n_features_in_,)) or least.min() < 1:
+            raise ValueError(
+                f"min_categories must be a whole number from 1, or one for each of {self.n_features_in_} columns, "
+                f"not {self.min_categories!r}."
+            )
+        return np.maximum(data.reader.num_levels, least.astype(np.int64))  # type: ignore[attr-defined]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True
+        return tags
+
+
+def _resized(summary: Summary, levels: tuple[int, ...]) -> Summary:
+    """The summary with empty levels added or removed, on the host so that nothing compiles."""
+    old = summary.statistics
+    if old.levels == levels:
+        return summary
+    shared = np.minimum(old.levels, levels)
+    within = np.arange(shared.sum()) - np.repeat(shared.cumsum() - shared, shared)
+    source, target = (np.repeat(np.cumsum(sizes) - sizes, shared) + within for sizes in (old.levels, levels))
+
+    def move(counts: Any) -> np.ndarray:
+        moved = np.zeros((len(counts), sum(levels)), counts.dtype)
+        moved[:, target] = np.asarray(counts)[:, source]
+        return moved
+
+    statistics = LevelCounts(jax.tree.map(move, old.counts), levels)
+    return Summary(summary.class_weights, statistics, summary.widths, summary.kind)

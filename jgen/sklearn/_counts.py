@@ -1,0 +1,226 @@
+"""Naive Bayes for counts and for yes-or-no columns."""
+
+import abc
+import functools
+import numbers
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from jaxtyping import Float
+from sklearn.utils import Tags
+
+from jgen._classifiers import outputs, scores
+from jgen._core.checks import first_index, non_negative
+from jgen._core.errors import DataError
+from jgen._families.base import Family
+from jgen._families.bernoulli import Bernoulli
+from jgen._families.complement import Complement
+from jgen._families.multinomial import Multinomial
+from jgen.sklearn._generative import NaiveBayes, normalised
+from jgen.sklearn._state import Recipe, exact, fitted, log
+
+_SMALLEST_ALPHA = 1e-10
+
+
+class Discrete(NaiveBayes):
+    def __init__(
+        self,
+        *,
+        alpha: Any = 1.0,
+        force_alpha: bool = True,
+        fit_prior: bool = True,
+        class_prior: Any = None,
+        method: str = "mean",
+    ) -> None:
+        self.alpha, self.force_alpha, self.fit_prior, self.class_prior = alpha, force_alpha, fit_prior, class_prior
+        self.method = method
+
+    @fitted
+    def class_log_prior_(self) -> Float[np.ndarray, " k"]:
+        return self.model_.rule.log_prior
+
+    @abc.abstractmethod
+    def _family(self, alpha: Any) -> Family: ...
+
+    def _recipe(self) -> Recipe:
+        self._require_one_of("fit_prior", (True, False))
+        class_prior = normalised(self.class_prior, "class_prior")
+        if class_prior is None and not self.fit_prior:
+            class_prior = np.full(len(self.classes_), 1 / len(self.classes_))
+        alpha = self._alpha()
+        if not alpha.any() and self.method in ("mean", "ml"):
+            return Recipe(self._family(1.0), ("ml",), class_prior)
+        return Recipe(self._family(alpha if alpha.ndim else float(alpha)), (self.method,), class_prior)  # type: ignore[arg-type]
+
+    def _alpha(self) -> Float[np.ndarray, "..."]:
+        alpha = non_negative(self.alpha, "alpha")
+        if alpha.shape not in ((), (self.n_features_in_,)):
+            raise ValueError(
+                f"alpha must be a number, or one for each of {self.n_features_in_} columns, not of shape {alpha.shape}."
+            )
+        if not self.force_alpha and alpha.min() < _SMALLEST_ALPHA:
+            warnings.warn(f"With force_alpha=False, alpha is raised to {_SMALLEST_ALPHA}.", stacklevel=5)
+            return np.maximum(alpha, _SMALLEST_ALPHA)
+        return alpha
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True
+        return tags
+
+
+def family_of(kind: Callable[..., Family], alpha: Any, **options: Any) -> Family:
+    """Building a family takes a good part of a small fit, so those of plain numbers are kept."""
+    return (_kept_family if isinstance(alpha, float) else _kept_family.__wrapped__)(kind, alpha, **options)
+
+
+@functools.lru_cache(64)
+def _kept_family(kind: Callable[..., Family], alpha: Any, **options: Any) -> Family:
+    return kind(alpha=alpha, **options)
+
+
+class MultinomialNB(Discrete):
+    """Rows of counts, dense or sparse. NaN counts as nothing observed.
+
+    - `alpha`: the prior's pseudo-count, or one for each column. 0 is maximum likelihood.
+    - `fit_prior`, `class_prior`: class probabilities are the frequencies, uniform, or as given.
+    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
+
+    >>> MultinomialNB().fit([[5, 1], [1, 5]], ["ham", "spam"]).predict_proba([[2, 0]]).round(3).tolist()
+    [[0.9, 0.1]]
+    """
+
+    _accepts_sparse, _accepts_negative = True, False
+
+    def predict_joint_log_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
+        """log p(x, class), without the multinomial coefficient."""
+        return self._evaluate(scores.log_joint_of_tokens, X)
+
+    @fitted
+    def feature_count_(self) -> Float[np.ndarray, "k d"]:
+        return exact(self._state.summary.statistics["counts"])
+
+    @fitted
+    def feature_log_prob_(self) -> Float[np.ndarray, "k d"]:
+        return log(self.model_.density.probabilities)
+
+    def _family(self, alpha: Any) -> Family:
+        return family_of(Multinomial, alpha)
+
+
+class ComplementNB(Discrete):
+    """Scores each class by the counts of all the others, which suits unbalanced text.
+
+    `norm` makes each class's weights sum to 1. As in scikit-learn, class probabilities play no part in a
+    prediction: `fit_prior` and `class_prior` only set `class_log_prior_`.
+    """
+
+    _accepts_sparse, _accepts_negative = True, False
+    method = "mean"
+
+    def __init__(
+        self,
+        *,
+        alpha: Any = 1.0,
+        force_alpha: bool = True,
+        fit_prior: bool = True,
+        class_prior: Any = None,
+        norm: bool = False,
+    ) -> None:
+        self.alpha, self.force_alpha, self.fit_prior, self.class_prior = alpha, force_alpha, fit_prior, class_prior
+        self.norm = norm
+
+    def predict_joint_log_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
+        """`X @ feature_log_prob_.T`."""
+        return self._evaluate(outputs.log_likelihood, X)
+
+    @fitted
+    def class_log_prior_(self) -> Float[np.ndarray, " k"]:
+        prior = self._unused_prior
+        return log(self.class_count_ / self.class_count_.sum() if prior is None else prior)
+
+    @fitted
+    def feature_count_(self) -> Float[np.ndarray, "k d"]:
+        return exact(self._state.summary.statistics["counts"])
+
+    @fitted
+    def feature_all_(self) -> Float[np.ndarray, " d"]:
+        return self.feature_count_.sum(0)
+
+    @fitted
+    def feature_log_prob_(self) -> Float[np.ndarray, "k d"]:
+        return self.model_.density.weights
+
+    def _family(self, alpha: Any) -> Family:
+        self._require_one_of("norm", (True, False))
+        return family_of(Complement, alpha, normalise=bool(self.norm))
+
+    def _checked_recipe(self) -> Recipe:
+        recipe = super()._checked_recipe()
+        self._unused_prior = recipe.class_prior
+        return recipe._replace(class_prior=np.full(len(self.classes_), 1 / len(self.classes_)))
+
+
+class BernoulliNB(Discrete):
+    """Yes-or-no columns, dense or sparse. NaN is a missing cell.
+
+    A cell is 1 where it exceeds `binarize`. With `binarize=None` it must be 0 or 1 already. The other
+    parameters are those of `MultinomialNB`.
+    """
+
+    _accepts_sparse = True
+
+    def __init__(
+        self,
+        *,
+        alpha: Any = 1.0,
+        force_alpha: bool = True,
+        binarize: float | None = 0.0,
+        fit_prior: bool = True,
+        class_prior: Any = None,
+        method: str = "mean",
+    ) -> None:
+        super().__init__(
+            alpha=alpha, force_alpha=force_alpha, fit_prior=fit_prior, class_prior=class_prior, method=method
+        )
+        self.binarize = binarize
+
+    @fitted
+    def feature_count_(self) -> Float[np.ndarray, "k d"]:
+        return exact(self._state.summary.statistics["ones"])
+
+    @fitted
+    def feature_log_prob_(self) -> Float[np.ndarray, "k d"]:
+        return log(self.model_.density.probabilities)
+
+    def _family(self, alpha: Any) -> Family:
+        if not isinstance(self.binarize, numbers.Real | None):
+            raise ValueError(f"binarize must be a number or None, not {self.binarize!r}.")
+        return family_of(Bernoulli, alpha, threshold=float(self.binarize or 0))
+
+    def _read(self, X: Any, *, reset: bool) -> Any:
+        x = super()._read(X, reset=reset)
+        if self.binarize is None and x.dtype != bool:
+            _check_binary(x)
+        return x
+
+
+def _check_binary(x: Any) -> None:
+    sparse = scipy.sparse.issparse(x)
+    values = x.data[:, None] if sparse else np.asarray(x)
+    step = max(1, 2**17 // values.shape[1])
+    for start in range(0, len(values), step):
+        block = values[start : start + step]
+        other = (block != 0) & (block != 1) & (block == block)
+        if other.any():
+            row, column = first_index(other)
+            value, row = block[row, column], row + start
+            if sparse:
+                row, column = int(x.indptr.searchsorted(row, "right")) - 1, int(x.indices[row])
+            raise DataError(
+                "{x} holds {value} in row {row}, column {column}, but binarize=None needs 0 or 1. Pass a threshold.",
+                {"row": row, "column": column, "value": value},
+            )

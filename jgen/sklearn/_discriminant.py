@@ -1,0 +1,207 @@
+"""Linear and quadratic discriminant analysis."""
+
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+
+from jgen._classifiers import outputs, scores
+from jgen._core.checks import fraction
+from jgen._core.errors import DataError
+from jgen._driver.fit import fit
+from jgen._families.gaussian.projection import Projection
+from jgen.sklearn._estimator import Batch
+from jgen.sklearn._gaussian import gaussian, methods_for
+from jgen.sklearn._generative import Generative, normalised
+from jgen.sklearn._state import Recipe, State, fitted
+
+_TOL = 1e-4
+_linear_form = jax.jit(scores.linear_form)
+
+
+class Discriminant(Generative):
+    shrinkage: Any
+    priors: Any
+    method: str
+
+    @fitted
+    def means_(self) -> Float[np.ndarray, "k d"]:
+        return self.model_.density.means
+
+    @fitted
+    def priors_(self) -> Float[np.ndarray, " k"]:
+        return np.exp(np.asarray(self.model_.rule.log_prior))
+
+    def _fit(self, recipe: Recipe, batch: Batch) -> State:
+        try:
+            return super()._fit(recipe, batch)
+        except DataError as error:
+            if error.place.get("value") != "NaN":
+                raise
+        # Correlated columns with missing cells have no summary until EM has filled them in.
+        model = recipe.follow(fit, batch.x, batch.codes, weights=batch.weights, num_classes=len(self.classes_))
+        return State(model, model.summary, recipe)
+
+    def _recipe_for(self, covariance: str, shrinkage: float | None, target: float | None = None) -> Recipe:
+        self._require_default("tol", _TOL, "the test of rank follows the precision, and ignores each column's units")
+        self._require_default("covariance_estimator", None, 'use shrinkage="auto" or a number')
+        self._require_one_of("solver", ("svd", "lsqr", "eigen"))
+        family = gaussian(covariance, shrinkage=shrinkage, shrinkage_target=target)
+        return Recipe(family, methods_for(self.method, self.shrinkage), normalised(self.priors, "priors"))
+
+    def _fixed_shrinkage(self) -> float | None:
+        if isinstance(self.shrinkage, numbers.Real):
+            return float(self.shrinkage)
+        if self.shrinkage not in (None, "auto"):
+            raise ValueError(f'shrinkage must be None, "auto" or a number from 0 to 1, not {self.shrinkage!r}.')
+        return None
+
+
+class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discriminant):
+    """Gaussian classes that share one covariance. NaN is a missing cell.
+
+    - `shrinkage`: `"auto"` for the default prior, or a number s for (1 − s) C + s × mean variance × I.
+    - `priors`: class probabilities, in place of the frequencies.
+    - `n_components`: how many discriminant directions `transform` keeps.
+    - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under
+      the default prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
+
+    `solver` has no effect, and `covariance_` is there whatever `store_covariance` says.
+
+    >>> lda = LinearDiscriminantAnalysis().fit([[0], [1], [2], [4], [5], [6]], list("aaabbb"))
+    >>> lda.predict([[2.5], [3.5]]).tolist(), lda.coef_.round(3).tolist()
+    (['a', 'b'], [[6.0]])
+    """
+
+    def __init__(
+        self,
+        solver: str = "svd",
+        shrinkage: float | str | None = None,
+        priors: Any = None,
+        n_components: int | None = None,
+        store_covariance: bool = False,
+        tol: float = _TOL,
+        covariance_estimator: None = None,
+        *,
+        method: str = "auto",
+    ) -> None:
+        self.solver, self.shrinkage, self.priors, self.n_components = solver, shrinkage, priors, n_components
+        self.store_covariance, self.tol, self.covariance_estimator = store_covariance, tol, covariance_estimator
+        self.method = method
+
+    def decision_function(self, X: Any) -> Float[np.ndarray, "n ..."]:
+        """`X @ coef_.T + intercept_`. For two classes, the log-odds of the second."""
+        return self._decision(scores.linear_discriminants, X)
+
+    def transform(self, X: Any) -> Float[np.ndarray, "n r"]:
+        """The rows on Fisher's discriminant directions, best first."""
+        return self._evaluate(outputs.projected, X, self._projection)[:, : self._n_features_out]
+
+    @fitted
+    def coef_(self) -> Float[np.ndarray, "_ d"]:
+        return self._linear[0]
+
+    @fitted
+    def intercept_(self) -> Float[np.ndarray, " _"]:
+        return self._linear[1]
+
+    @fitted
+    def covariance_(self) -> Float[np.ndarray, "d d"]:
+        return self.model_.density.covariance
+
+    @fitted
+    def scalings_(self) -> Float[np.ndarray, "d r"]:
+        return self._projection.directions  # type: ignore[return-value]
+
+    @fitted
+    def xbar_(self) -> Float[np.ndarray, " d"]:
+        return self._projection.centre.value  # type: ignore[return-value]
+
+    @fitted
+    def explained_variance_ratio_(self) -> Float[np.ndarray, " r"]:
+        return np.asarray(self._projection.explained)[: self._n_features_out]
+
+    @fitted
+    def _projection(self) -> Projection:
+        return self.model_.projection()
+
+    @fitted
+    def _linear(self) -> list[np.ndarray]:
+        if self.method_ == "predictive":
+            raise AttributeError('The "predictive" method is not linear, so there is no coef_ or intercept_.')
+        parts = jax.device_get(_linear_form(self.model_.density, self.model_.rule.log_prior))
+        return [part[1:] - part[:1] if len(part) == 2 else part for part in parts]
+
+    def _recipe(self) -> Recipe:
+        most = min(len(self.classes_) - 1, self.n_features_in_)
+        wanted = self.n_components
+        if wanted is not None and not (isinstance(wanted, numbers.Integral) and 1 <= int(wanted) <= most):
+            raise ValueError(
+                f"n_components cannot be larger than min(n_features, n_classes - 1) = {most}, "
+                f"and must be a whole number from 1, but it is {wanted!r}."
+            )
+        self._n_features_out = most if wanted is None else wanted
+        return self._recipe_for("tied", self._fixed_shrinkage())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class QuadraticDiscriminantAnalysis(Discriminant):
+    """Gaussian classes, each with its own covariance. NaN is a missing cell.
+
+    `reg_param` r replaces each covariance C with (1 − r) C + r I. The other parameters are those of
+    `LinearDiscriminantAnalysis`.
+    """
+
+    def __init__(
+        self,
+        *,
+        solver: str = "svd",
+        shrinkage: float | str | None = None,
+        priors: Any = None,
+        reg_param: float = 0.0,
+        store_covariance: bool = False,
+        tol: float = _TOL,
+        covariance_estimator: None = None,
+        method: str = "auto",
+    ) -> None:
+        self.solver, self.shrinkage, self.priors, self.reg_param = solver, shrinkage, priors, reg_param
+        self.store_covariance, self.tol, self.covariance_estimator = store_covariance, tol, covariance_estimator
+        self.method = method
+
+    def decision_function(self, X: Any) -> Float[np.ndarray, "n ..."]:
+        """log p(x, class), less the powers of 2π. For two classes, the log-odds of the second."""
+        return self._decision(scores.quadratic_discriminants, X)
+
+    @fitted
+    def covariance_(self) -> list[Float[np.ndarray, "d d"]]:
+        return list(np.asarray(self.model_.density.covariance))
+
+    @fitted
+    def scalings_(self) -> list[Float[np.ndarray, " d"]]:
+        """Each class's variances along its principal axes, largest first."""
+        return list(self._principal_axes.eigenvalues[:, ::-1])
+
+    @fitted
+    def rotations_(self) -> list[Float[np.ndarray, "d d"]]:
+        """Each class's principal axes, as columns."""
+        return list(self._principal_axes.eigenvectors[:, :, ::-1])
+
+    @fitted
+    def _principal_axes(self) -> Any:
+        return np.linalg.eigh(np.asarray(self.model_.density.covariance))
+
+    def _recipe(self) -> Recipe:
+        shrinkage = self._fixed_shrinkage()
+        if self.reg_param == 0:
+            return self._recipe_for("full", shrinkage)
+        if shrinkage is not None:
+            raise ValueError("Pass reg_param or a number for shrinkage, not both.")
+        return self._recipe_for("full", float(fraction(self.reg_param, "reg_param")), 1.0)

@@ -1,0 +1,161 @@
+"""What all the estimators share: reading input, predicting, and naming things in errors."""
+
+import abc
+import contextlib
+import numbers
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Shaped
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+from sklearn.utils.validation import validate_data
+
+from jgen._classifiers import outputs, scores
+from jgen._core.errors import DataError
+from jgen._driver.labels import read_weights
+from jgen._driver.models import Output, evaluate
+from jgen.sklearn import _labels
+from jgen.sklearn._state import State, fitted
+
+
+class Batch(NamedTuple):
+    x: Any
+    codes: _labels.Codes
+    weights: Any
+
+
+class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
+    """The core checks the values of X as it reads them, so nothing here makes a pass over X."""
+
+    _accepts_sparse: ClassVar[bool] = False
+    _accepts_nan: ClassVar[bool] = True
+    _accepts_negative: ClassVar[bool] = True
+
+    classes_: _labels.Classes
+    n_features_in_: int
+    _state: State
+
+    def predict(self, X: Any) -> Shaped[np.ndarray, " n"]:
+        """The likeliest class of each row."""
+        codes = self._evaluate(outputs.labels, X, writable=False)
+        return self.classes_.take(codes)
+
+    def predict_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
+        """The probability of each of `classes_`."""
+        return self._evaluate(outputs.probabilities, X)
+
+    def predict_log_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
+        """Log-probabilities, exact where the probabilities themselves underflow."""
+        return self._evaluate(outputs.log_probabilities, X)
+
+    @fitted
+    def model_(self) -> Any:
+        """The jgen model. Its class i is `classes_[i]`."""
+        return self._state.model
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_state" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.input_tags.allow_nan = self._accepts_sparse, self._accepts_nan
+        tags.input_tags.positive_only = not self._accepts_negative
+        return tags
+
+    def _fitted_state(self) -> State:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._state
+
+    def _evaluate(self, output: Output, X: Any, rule: Any = None, *, writable: bool = True) -> np.ndarray:
+        state = self._fitted_state()
+        try:
+            values = np.asarray(evaluate(state.model, output, self._read(X, reset=False), rule))
+        except DataError as error:
+            raise self._named(error) from None
+        return values.copy() if writable and not values.flags.writeable else values
+
+    def _decision(self, output: Output, X: Any) -> np.ndarray:
+        self._fitted_state()
+        return self._evaluate(scores.log_odds if len(self.classes_) == 2 else output, X)
+
+    def _read(self, X: Any, *, reset: bool) -> Any:
+        """X as the core takes it. With `reset` its columns are noted, and otherwise checked."""
+        if _is_plain(X) and "feature_names_in_" not in vars(self):
+            if reset:
+                self.n_features_in_ = X.shape[1]
+            if X.shape[1] == self.n_features_in_:
+                return X
+        sparse = "csr" if self._accepts_sparse else False
+        if isinstance(X, np.ma.MaskedArray):
+            X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
+        return validate_data(self, X, reset=reset, accept_sparse=sparse, ensure_all_finite=False)
+
+    def _labelled(self, x: Any, num_rows: int, y: Any, sample_weight: Any, declared: Any = None) -> Batch:
+        """Sets `classes_`, to the `declared` ones or else those of `y`."""
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        classes, codes = _labels.encode(y)
+        if len(codes) != num_rows:
+            raise DataError(f"X and y have inconsistent numbers of samples: {num_rows} and {len(codes)}.")
+        if declared is not None:
+            classes, codes = declared, _labels.recode(classes, codes, declared)
+        self.classes_ = classes
+        if isinstance(sample_weight, numbers.Real):
+            sample_weight = np.full(num_rows, sample_weight)
+        return Batch(x, codes, read_weights(sample_weight, num_rows))
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """A fit that fails leaves the estimator as it was."""
+        before = vars(self).copy()
+        try:
+            yield
+        except BaseException as error:
+            named = self._named(error) if isinstance(error, DataError) else None
+            self.__dict__ = before
+            if named is None:
+                raise
+            raise named from None
+
+    @contextlib.contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except DataError as error:
+            raise self._named(error) from None
+
+    def _named(self, error: DataError) -> DataError:
+        """The error, with the user's names for its class and column."""
+        place, template = dict(error.place), error.template.replace("{x}", "X")
+        if isinstance(place.get("label"), int):
+            place["label"] = repr(self.classes_.tolist()[place["label"]])
+        if isinstance(place.get("column"), int) and hasattr(self, "feature_names_in_"):
+            place["column"] = repr(self.feature_names_in_[place["column"]])
+        value = place.get("value")
+        if "column" in place and not self._accepts_negative and isinstance(value, np.number) and value < 0:
+            template = f"Negative values in data passed to {type(self).__name__}: {template}"
+        return type(error)(template, place).with_traceback(error.__traceback__)
+
+    def _require_default(self, name: str, default: Any, reason: str) -> None:
+        if getattr(self, name) != default:
+            raise ValueError(f"{type(self).__name__} does not support {name}={getattr(self, name)!r}: {reason}.")
+
+    def _require_one_of(self, name: str, options: tuple[Any, ...]) -> None:
+        if getattr(self, name) not in options:
+            raise ValueError(f"{name} must be one of {options}, not {getattr(self, name)!r}.")
+
+
+def _is_plain(X: Any) -> bool:
+    """Whether X needs no conversion. scikit-learn's validation takes longer than a small prediction."""
+    plain = type(X) in (np.ndarray, np.memmap) or isinstance(X, jax.Array)
+    return plain and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
+
+
+def needs_float64(x: Any) -> bool:
+    """Integers count as float64, as in scikit-learn."""
+    return any(part.dtype.kind != "f" or part.dtype.itemsize > 4 for part in jax.tree.leaves(x))

@@ -1,0 +1,82 @@
+"""Gaussian naive Bayes, and the choice of family and method for all the Gaussian estimators."""
+
+import functools
+from typing import Any, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jgen._classifiers.summary import Summary
+from jgen._core.checks import non_negative
+from jgen._families.base import Method
+from jgen._families.gaussian import Gaussian
+from jgen._families.gaussian.columns import describe
+from jgen.sklearn._generative import NaiveBayes
+from jgen.sklearn._state import Recipe, fitted
+
+# Building a family takes a good part of a small fit.
+gaussian = functools.lru_cache(64)(Gaussian)
+
+
+def methods_for(method: Any, shrinkage: Any = None) -> tuple[Method, ...]:
+    if method not in ("auto", *get_args(Method)):
+        raise ValueError(f"method must be one of {('auto', *get_args(Method))}, not {method!r}.")
+    if shrinkage != "auto":
+        return ("ml", "mean") if method == "auto" else (method,)
+    if method == "ml":
+        raise ValueError('shrinkage="auto" asks for the prior, but method="ml" for none. Leave one out.')
+    return ("mean",) if method == "auto" else (method,)
+
+
+class GaussianNB(NaiveBayes):
+    """Independent Gaussian columns. NaN is a missing cell.
+
+    - `priors`: class probabilities, in place of the frequencies.
+    - `var_smoothing`: adds this share of the largest column variance to every variance. By default nothing
+      is added, so that one column's units never blur another.
+    - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under
+      the default prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
+
+    >>> GaussianNB().fit([[0], [1], [2], [4], [5], [6]], list("aaabbb")).predict_proba([[3.25]]).round(3).tolist()
+    [[0.182, 0.818]]
+    """
+
+    def __init__(self, *, priors: Any = None, var_smoothing: float | None = None, method: str = "auto") -> None:
+        self.priors, self.var_smoothing, self.method = priors, var_smoothing, method
+
+    @fitted
+    def theta_(self) -> Float[np.ndarray, "k d"]:
+        return self.model_.density.means
+
+    @fitted
+    def var_(self) -> Float[np.ndarray, "k d"]:
+        """0 for a column that never varies, which predictions ignore."""
+        density = self.model_.density
+        return np.where(density.kept, density.covariance, 0)
+
+    @fitted
+    def class_prior_(self) -> Float[np.ndarray, " k"]:
+        return np.exp(np.asarray(self.model_.rule.log_prior))
+
+    @fitted
+    def epsilon_(self) -> float:
+        """What `var_smoothing` added to each variance."""
+        return float(self._state.recipe.family.ridge or 0)
+
+    def _recipe(self) -> Recipe:
+        return Recipe(gaussian("diag"), methods_for(self.method), self.priors)
+
+    def _adjusted(self, recipe: Recipe, summary: Summary) -> Recipe:
+        if self.var_smoothing is None:
+            return recipe
+        ridge = non_negative(self.var_smoothing, "var_smoothing") * float(_largest_variance(summary))
+        return recipe._replace(family=Gaussian("diag", ridge=ridge))
+
+
+@jax.jit
+def _largest_variance(summary: Summary) -> Float[Array, ""]:
+    """Finite even for a spoilt summary, whose estimate then names the cause."""
+    columns = describe(summary.statistics)
+    return jnp.where(columns.varies & jnp.isfinite(columns.variance), columns.variance, 0).max()

@@ -1,0 +1,125 @@
+"""`fit` and `partial_fit` for every estimator that is an estimate of a summary."""
+
+import abc
+import warnings
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jgen._classifiers import scores
+from jgen._classifiers.summary import Summary
+from jgen._core.checks import non_negative
+from jgen._driver.dataset import Dataset
+from jgen._driver.models import Classifier
+from jgen._driver.pipeline import (
+    check_summary,
+    checked_options,
+    estimate_checked,
+    merge,
+    summarize_unchecked,
+    training_data,
+)
+from jgen._families.base import Method
+from jgen.sklearn import _labels
+from jgen.sklearn._estimator import Batch, Estimator, needs_float64
+from jgen.sklearn._state import Recipe, State, exact, fitted
+
+
+class Generative(Estimator):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit from scratch. A weight counts its row that many times."""
+        with self._all_or_nothing():
+            x = self._read(X, reset=True)
+            batch = self._labelled(x, x.shape[0], y, sample_weight)
+            with jax.enable_x64(needs_float64(x)):
+                self._state = self._fit(self._checked_recipe(), batch)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows, with the same result as one `fit` of them all. The first call must list all `classes`.
+
+        The first batch sets the precision. A batch that fails changes nothing.
+        """
+        with self._all_or_nothing():
+            earlier = self._state.summary if self.__sklearn_is_fitted__() else None
+            declared = self._declared(classes)
+            x = self._read(X, reset=earlier is None)
+            batch = self._labelled(x, x.shape[0], y, sample_weight, declared)
+            with jax.enable_x64(needs_float64(x) if earlier is None else earlier.dtype == np.float64):
+                self._state = self._add(self._checked_recipe(), batch, earlier)
+        return self
+
+    @fitted
+    def class_count_(self) -> Float[np.ndarray, " k"]:
+        """The total weight of each class."""
+        return exact(self._state.summary.class_weights)
+
+    @fitted
+    def method_(self) -> Method:
+        """The estimate in use: `"ml"` is maximum likelihood, and the others come from the prior."""
+        return self._state.model.method
+
+    @abc.abstractmethod
+    def _recipe(self) -> Recipe:
+        """What the parameters ask for. `classes_` and `n_features_in_` are set."""
+
+    def _checked_recipe(self) -> Recipe:
+        family, methods, class_prior = self._recipe()
+        return Recipe(family, methods, checked_options(methods[0], class_prior, len(self.classes_)))
+
+    def _data(self, recipe: Recipe, batch: Batch) -> Dataset:
+        return training_data(recipe.family, *batch, len(self.classes_))
+
+    def _adjusted(self, recipe: Recipe, summary: Summary) -> Recipe:
+        """The recipe, with any hyperparameter that depends on the data."""
+        return recipe
+
+    def _fit(self, recipe: Recipe, batch: Batch) -> State:
+        data = self._data(recipe, batch)
+        summary = summarize_unchecked(data)
+        recipe = self._adjusted(recipe, summary)
+        model: Classifier = recipe.follow(estimate_checked, summary, data=data)
+        return State(model, summary, recipe)
+
+    def _add(self, recipe: Recipe, batch: Batch, earlier: Summary | None) -> State:
+        summary = merged(earlier, self._data(recipe, batch))
+        return State(None, summary, self._adjusted(recipe, summary))
+
+    def _declared(self, classes: Any) -> _labels.Classes:
+        given = None if classes is None else _labels.encode(classes)[0]
+        if not self.__sklearn_is_fitted__():
+            if given is None:
+                raise ValueError("classes must be passed on the first call to partial_fit.")
+            return given
+        if given is not None and given.tolist() != self.classes_.tolist():
+            raise ValueError(f"classes={given} is not the same as on the last call, which had {self.classes_}.")
+        return self.classes_
+
+
+class NaiveBayes(Generative):
+    def predict_joint_log_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
+        """log p(x, class)."""
+        return self._evaluate(scores.log_joint, X)
+
+
+def merged(earlier: Summary | None, data: Dataset) -> Summary:
+    """The checked summary of `data` and the rows before it, in the precision of those."""
+    if earlier is not None:
+        data.dtype = earlier.dtype
+    summary = summarize_unchecked(data)
+    summary = summary if earlier is None else merge(earlier, summary)
+    check_summary(summary, data)
+    return summary
+
+
+def normalised(priors: Any, name: str) -> Float[np.ndarray, " k"] | None:
+    if priors is None:
+        return None
+    priors = non_negative(priors, name)
+    if not priors.sum() > 0:
+        raise ValueError(f"{name} must not be all zero.")
+    if abs(priors.sum() - 1) > 1e-5:
+        warnings.warn("The priors do not sum to 1. Renormalizing", UserWarning, stacklevel=5)
+    return priors / priors.sum()

@@ -1,0 +1,163 @@
+"""Logistic regression."""
+
+import math
+import numbers
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax
+import numpy as np
+import sklearn.exceptions
+from jaxtyping import Float, Int
+
+from jgen._classifiers import outputs
+from jgen._core.checks import fraction, non_negative
+from jgen._core.errors import DataError
+from jgen._driver import logistic
+from jgen.sklearn._estimator import Batch, Estimator, needs_float64
+from jgen.sklearn._state import State, fitted
+
+_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+
+
+class ConvergenceWarning(sklearn.exceptions.ConvergenceWarning, logistic.ConvergenceWarning):
+    """Matches a filter for either library's warning."""
+
+
+class LogisticRegression(Estimator):
+    """Binary or multinomial logistic regression, dense or sparse. Columns need no scaling.
+
+    - `C`: the inverse strength of the penalty; `np.inf` for none.
+    - `l1_ratio`: the share of the penalty that is L1. `penalty` may also name it.
+    - `class_weight`: `"balanced"`, or a dict from class to a factor on the weights of its rows.
+    - `tol`, `max_iter`: left out, the fit runs to the optimum that the precision allows.
+
+    `solver`, `dual` and `random_state` choose among ways to the same optimum, and have no effect.
+    `converged_` says whether it was reached.
+
+    >>> model = LogisticRegression(C=np.inf).fit([[0], [0], [0], [1], [1], [1]], [-1, -1, 1, -1, 1, 1])
+    >>> model.predict_proba([[1]]).round(3).tolist()
+    [[0.333, 0.667]]
+    """
+
+    _accepts_sparse, _accepts_nan = True, False
+
+    def __init__(
+        self,
+        penalty: str | None = "deprecated",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float | None = None,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        random_state: Any = None,
+        solver: str = "lbfgs",
+        max_iter: int | None = None,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty, self.C, self.l1_ratio, self.dual, self.tol = penalty, C, l1_ratio, dual, tol
+        self.fit_intercept, self.intercept_scaling, self.class_weight = fit_intercept, intercept_scaling, class_weight
+        self.random_state, self.solver, self.max_iter = random_state, solver, max_iter
+        self.verbose, self.warm_start, self.n_jobs = verbose, warm_start, n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit from scratch. A weight counts its row that many times."""
+        options = self._options()
+        with self._all_or_nothing():
+            x = self._read(X, reset=True)
+            batch = self._labelled(x, x.shape[0], y, sample_weight)
+            if len(self.classes_) < 2:
+                raise DataError("Logistic regression needs two classes, but y has one class: {label}.", {"label": 0})
+            ignoring = warnings.catch_warnings(action="ignore", category=logistic.ConvergenceWarning)
+            with jax.enable_x64(needs_float64(x)), ignoring:
+                model, info = logistic.fit_logistic(
+                    x, batch.codes, weights=self._weights(batch), num_classes=len(self.classes_), **options
+                )
+            self._state = State(model)
+            self.n_iter_: Int[np.ndarray, " 1"] = np.array([int(info.steps)], np.int32)
+            self.converged_ = bool(info.converged)
+            self._report(info)
+        return self
+
+    def decision_function(self, X: Any) -> Float[np.ndarray, "n ..."]:
+        """`X @ coef_.T + intercept_`. For two classes, the log-odds of the second."""
+        return self._decision(outputs.logits, X)
+
+    @fitted
+    def coef_(self) -> Float[np.ndarray, "_ d"]:
+        weights = np.asarray(self.model_.weights)
+        return weights[1:] if len(weights) == 2 else weights
+
+    @fitted
+    def intercept_(self) -> Float[np.ndarray, " _"]:
+        bias = np.asarray(self.model_.bias)
+        return bias[1:] - bias[:1] if len(bias) == 2 else bias
+
+    def _options(self) -> dict[str, Any]:
+        self._require_one_of("solver", _SOLVERS)
+        self._require_one_of("fit_intercept", (True, False))
+        self._require_default("intercept_scaling", 1, "the intercept is never penalised")
+        self._require_default("warm_start", False, "every fit starts from the discriminant solution")
+        if self.n_jobs is not None:
+            warnings.warn("n_jobs has no effect: a fit uses every core. Leave it out.", FutureWarning, stacklevel=3)
+        if not (isinstance(self.C, numbers.Real) and self.C > 0):
+            raise ValueError(f"C must be a number above 0, or np.inf for no penalty, not {self.C!r}.")
+        if self.max_iter is not None and not (isinstance(self.max_iter, numbers.Integral) and self.max_iter >= 1):
+            raise ValueError(f"max_iter must be a whole number from 1, not {self.max_iter!r}.")
+        strength, share = 0.0 if self.penalty is None else 1 / self.C, self._l1_share()
+        return {
+            "l2": strength * (1 - share),
+            "l1": strength * share,
+            "intercept": bool(self.fit_intercept),
+            "max_steps": self.max_iter,
+            "tolerance": self.tol,
+        }
+
+    def _l1_share(self) -> float:
+        self._require_one_of("penalty", ("deprecated", "l1", "l2", "elasticnet", None))
+        if self.penalty == "elasticnet" and self.l1_ratio is None:
+            raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
+        ratio = float(fraction(self.l1_ratio or 0, "l1_ratio"))
+        share = {"l1": 1.0, "l2": 0.0, None: 0.0}.get(self.penalty, ratio)
+        if ratio not in (0, share):
+            warnings.warn(f"penalty={self.penalty!r} overrides l1_ratio={ratio}.", stacklevel=4)
+        if self.penalty is None and self.C not in (1, math.inf):
+            warnings.warn(f"penalty=None overrides C={self.C}.", stacklevel=4)
+        return share
+
+    def _weights(self, batch: Batch) -> Any:
+        if self.class_weight is None:
+            return batch.weights
+        weights = None if batch.weights is None else np.asarray(batch.weights)
+        if isinstance(self.class_weight, Mapping):
+            factors = self._listed_factors(self.class_weight)
+        elif self.class_weight == "balanced":
+            totals = np.bincount(batch.codes.astype(np.intp, copy=False), weights)
+            factors = totals.sum() / (len(totals) * np.where(totals > 0, totals, np.inf))
+        else:
+            raise ValueError(f'class_weight must be None, "balanced" or a dict, not {self.class_weight!r}.')
+        return factors[batch.codes] if weights is None else factors[batch.codes] * weights
+
+    def _listed_factors(self, listed: Mapping[Any, float]) -> Float[np.ndarray, " k"]:
+        classes = self.classes_.tolist()
+        # A fold may lack a listed class, but a stray key beside an unlisted class is a slip.
+        if (unlisted := [label for label in classes if label not in listed]) and listed.keys() - classes:
+            raise ValueError(f"The classes, {unlisted}, are not in class_weight, which has {list(listed)}.")
+        return non_negative([listed.get(label, 1) for label in classes], "class_weight")
+
+    def _report(self, info: logistic.LogisticInfo) -> None:
+        if self.converged_:
+            if self.verbose:
+                print(info.message)
+            return
+        if info.separable:
+            message = "The classes are separable, wholly or in part, so no unpenalised fit exists. Use a finite C."
+        else:
+            message = f"Not converged after {int(info.steps)} steps. Raise max_iter or tol, or lower C."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -1,0 +1,107 @@
+"""What an estimator has learnt, and the fitted attributes that are read from it on demand."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jgen._classifiers.summary import Summary
+from jgen._core.errors import NoEstimateError
+from jgen._core.wide import Wide
+from jgen._driver.models import Classifier
+from jgen._driver.pipeline import estimate
+from jgen._driver.workers import precision_of
+from jgen._families.base import Family, Method
+
+Value = TypeVar("Value")
+
+
+class Recipe(NamedTuple):
+    """How a summary becomes a model. The first of `methods` that has an estimate is used."""
+
+    family: Family
+    methods: tuple[Method, ...]
+    class_prior: Any
+
+    def follow(self, attempt: Callable[..., Classifier], *data: Any, **options: Any) -> Classifier:
+        for method in self.methods[:-1]:
+            try:
+                return attempt(self.family, *data, method=method, class_prior=self.class_prior, **options)
+            except NoEstimateError:
+                continue
+        return attempt(self.family, *data, method=self.methods[-1], class_prior=self.class_prior, **options)
+
+
+class State:
+    """A model, or a summary that waits to become one: a stream of small batches pays for one estimate."""
+
+    def __init__(self, model: Any = None, summary: Summary | None = None, recipe: Recipe | None = None) -> None:
+        self.summary: Any = summary
+        self.recipe: Any = recipe
+        self.attributes: dict[str, Any] = {}
+        if model is not None:
+            self.model = model
+
+    @cached_property
+    def model(self) -> Any:
+        return self.recipe.follow(estimate, self.summary)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"attributes": {}}
+        return jax.tree.map(lambda leaf: _Pickled(leaf) if isinstance(leaf, jax.Array) else leaf, state)
+
+
+class _Pickled:
+    """Unpickles as a JAX array of the same precision. JAX's own pickle rounds to float32 with x64 off."""
+
+    def __init__(self, array: jax.Array) -> None:
+        self.array = np.asarray(array)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.array,)
+
+
+def _unpickle(array: np.ndarray) -> jax.Array:
+    with jax.enable_x64(True):
+        return jax.device_put(np.array(array))
+
+
+class fitted(Generic[Value]):
+    """An attribute that is computed when first read. It is read-only, as predictions would ignore a change."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self.compute, self.name, self.__doc__ = compute, compute.__name__, compute.__doc__
+
+    def __get__(self, estimator: Any, owner: Any = None) -> Value:
+        if estimator is None:
+            return self  # type: ignore[return-value]
+        state = estimator._fitted_state()
+        if self.name not in state.attributes:
+            with precision_of((state.summary or state.model).dtype), estimator._naming_errors():
+                state.attributes[self.name] = _frozen(self.compute(estimator))
+        return state.attributes[self.name]
+
+    def __set__(self, estimator: Any, value: Any) -> None:
+        raise AttributeError(f"{self.name} is read from the fitted model, and cannot be set.")
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_frozen(item) for item in value]
+    if isinstance(value, np.ndarray | jax.Array):
+        value = np.asarray(value)
+        value.flags.writeable = False
+    return value
+
+
+def exact(total: Wide) -> Float[np.ndarray, "..."]:
+    """A running total in float64, which holds both of its halves."""
+    return np.add(np.asarray(total.high), np.asarray(total.low), dtype=np.float64)
+
+
+def log(probabilities: Any) -> Float[np.ndarray, "..."]:
+    with np.errstate(divide="ignore"):
+        return np.log(np.asarray(probabilities))
