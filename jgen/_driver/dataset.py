@@ -1,6 +1,7 @@
 """The user's arguments, checked and placed as `Rows`."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -11,9 +12,13 @@ from jgen._classifiers.block import Block
 from jgen._classifiers.summary import Widths
 from jgen._core.checks import transforming
 from jgen._core.errors import DataError
+from jgen._driver.device_rows import DeviceRows
 from jgen._driver.labels import read_labels, read_weights
-from jgen._driver.rows import DeviceRows, HostRows, Rows, block_rows
+from jgen._driver.placement import fetch, spread_of
+from jgen._driver.rows import HostRows, Rows, block_rows
+from jgen._driver.sharded_rows import ShardedRows
 from jgen._driver.sources import Dense, read
+from jgen._driver.staging import joined
 from jgen._families.base import Reader, by_part, inputs_of
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -34,19 +39,39 @@ class Dataset:
 
     def rows(self, fixed_cells: int, output_cells: int = 0) -> Rows:
         """`fixed_cells` are the numbers that each block costs, and `output_cells` each row beyond itself."""
-        arrays = [source.array for source in jax.tree.leaves(self.x) if isinstance(source, Dense)]
-        if not transforming() and not any(isinstance(array, jax.Array) for array in arrays):
+        if not transforming() and not self.on_devices():
             return self.on_host(fixed_cells, output_cells)
+        sources, size = jax.tree.leaves(self.x), block_rows(self.row_cells(output_cells), fixed_cells)
+        dense = [source.array for source in sources if isinstance(source, Dense)]
+        spread = spread_of([*dense, self.y, self.weights], self.num_rows)
+        if spread is not None and len(dense) < len(sources):
+            if spread.mesh.explicit_axes or not transforming():
+                raise DataError(
+                    "Sparse rows and lists of sequences cannot be sharded like the other arrays. "
+                    "Pass them all from the host, within jgen.local_devices()."
+                )
+            spread = None
         x = jax.tree.map(lambda source: source.whole(self.dtype), self.x)
-        weights = None if self.weights is None else jnp.asarray(self.weights, self.dtype)
-        whole = Block(x, self._device_labels(), weights, np.array([0, self.num_rows], np.int32))  # type: ignore[arg-type]
-        return DeviceRows(whole, self.num_rows, block_rows(self._row_cells(output_cells), fixed_cells))
+        arrays = x, self._device_labels(), None if self.weights is None else jnp.asarray(self.weights, self.dtype)
+        if spread is not None:
+            return ShardedRows(arrays, self.num_rows, size, spread)
+        return DeviceRows(Block(*arrays, np.array([0, self.num_rows], np.int32)), self.num_rows, size)  # type: ignore[arg-type]
+
+    def on_devices(self) -> bool:
+        """Whether any of `x` is traced, sharded or on an accelerator."""
+        return any(isinstance(getattr(source, "array", None), jax.Array) for source in jax.tree.leaves(self.x))
 
     def on_host(self, fixed_cells: int = 0, output_cells: int = 0) -> HostRows:
-        y, weights = (None if a is None else np.asarray(a) for a in (self.y, self.weights))
-        return HostRows(self.x, y, weights, self.dtype, self.num_rows, self._row_cells(output_cells), fixed_cells)
+        y, weights = (None if a is None else fetch(a) for a in (self.y, self.weights))
+        return HostRows(self.x, y, weights, self.dtype, self.num_rows, self.row_cells(output_cells), fixed_cells)
 
-    def _row_cells(self, output_cells: int) -> int:
+    def copy(self, start: int, stop: int) -> "Dataset":
+        """Some of the rows, in host memory of their own."""
+        x = jax.tree.map(lambda source: source.copy(start, stop), self.x)
+        y, weights = (None if a is None else np.array(a[start:stop]) for a in (self.y, self.weights))
+        return Dataset(self.reader, x, stop - start, self.widths, self.dtype, y, weights, self.num_classes)
+
+    def row_cells(self, output_cells: int) -> int:
         soft = self.y.shape[1] if self.y is not None and self.y.ndim == 2 else 0
         return max(1, sum(source.row_cells for source in jax.tree.leaves(self.x)) + max(soft, output_cells))
 
@@ -56,6 +81,18 @@ class Dataset:
         y = jnp.asarray(self.y)
         labels = y.astype(jnp.int32)
         return labels if y.dtype == labels.dtype else jnp.where(labels.astype(y.dtype) == y, labels, -1)
+
+
+def concatenate(parts: Sequence[Dataset]) -> Dataset:
+    """Host data sets of one form, end to end. The last one's reader must suit them all."""
+    if len(parts) == 1:
+        return parts[0]
+    x = jax.tree.map(lambda *sources: sources[0].concatenate(sources), *(part.x for part in parts))
+    weights = None
+    if any(part.weights is not None for part in parts):
+        weights = joined([np.ones(part.num_rows, bool) if part.weights is None else part.weights for part in parts])
+    y = joined([part.y for part in parts])
+    return replace(parts[-1], x=x, y=y, weights=weights, num_rows=len(y))
 
 
 def unlabelled(reader: Reader, x: Any, dtype: Any = None, *, whole_cells: bool = False) -> Dataset:
@@ -68,8 +105,8 @@ def unlabelled(reader: Reader, x: Any, dtype: Any = None, *, whole_cells: bool =
     return Dataset(reader, sources, len(parts[0][1]), widths, _working_dtype(parts, dtype))
 
 
-def labelled(reader: Reader, x: Any, y: Any, weights: Any, num_classes: int | None) -> Dataset:
-    data = unlabelled(reader, x)
+def labelled(reader: Reader, x: Any, y: Any, weights: Any, num_classes: int | None, dtype: Any = None) -> Dataset:
+    data = unlabelled(reader, x, dtype)
     if data.num_rows == 0:
         raise DataError("x has no rows.")
     data.weights = read_weights(weights, data.num_rows)

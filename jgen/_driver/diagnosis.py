@@ -3,14 +3,18 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Shaped
 
-from jgen._classifiers.block import Block
+from jgen._classifiers.block import Block, faulty_rows
 from jgen._core.checks import cast_floats, first_index
 from jgen._core.entries import Tiles
 from jgen._core.errors import DataError, NoEstimateError
 from jgen._driver.dataset import Dataset
+from jgen._driver.placement import fetch
 from jgen._driver.rows import kernel, run_block
+from jgen._driver.sources import Dense
 from jgen._families.base import Family, Reader, by_part
 
 
@@ -22,6 +26,8 @@ def _block_faults(fitting: bool, reader: Reader, block: Block) -> list[Any]:
 
 def raise_for_entries(data: Dataset, *, fitting: bool) -> None:
     """Raise for the first invalid entry in a row that has weight."""
+    if data.on_devices():
+        return _raise_on_devices(data, fitting)
     rows = data.on_host()
     for start in rows.starts:
         counted = np.zeros(rows.size + 1, bool)
@@ -36,6 +42,40 @@ def raise_for_entries(data: Dataset, *, fitting: bool) -> None:
                     i, j = first_index(mask)
                     row, column = (i, j) if tiles is None else (int(tiles[0][i]), int(tiles[1][i, j]))
                     raise _bad_entry(source, keys, start + row, column, requirement, data.dtype)
+
+
+def _raise_on_devices(data: Dataset, fitting: bool) -> None:
+    """The devices find the row, and that row alone comes to the host."""
+    faulty = fetch(data.rows(0).map(kernel(_faulty_rows, data.reader, static=(fitting,)))[0])
+    if data.weights is not None:
+        faulty = faulty & (fetch(data.weights) > 0)
+    if not faulty.any():
+        return
+    row = int(faulty.argmax())
+
+    def one_row(source: Any) -> Any:
+        if isinstance(source, Dense) and isinstance(source.array, jax.Array):
+            return Dense(fetch(_row_of(source.array, row)), source.kind)
+        return source.copy(row, row + 1)
+
+    try:
+        raise_for_entries(
+            Dataset(data.reader, jax.tree.map(one_row, data.x), 1, data.widths, data.dtype), fitting=fitting
+        )
+    except DataError as error:
+        raise error.reworded(row=row) from None
+
+
+def _faulty_rows(fitting: bool, reader: Reader, x: Any) -> tuple[Bool[Array, " n"], Bool[Array, " n"]]:
+    faulty = faulty_rows(cast_floats(reader, jax.tree.leaves(x)[0].dtype), x, fitting=fitting)
+    return faulty, faulty
+
+
+@jax.jit
+def _row_of(array: Shaped[Array, "n d"], row: int) -> Shaped[Array, "1 d"]:
+    # Indexing would gather the rows of a sharded array first.
+    chosen = jnp.arange(len(array))[:, None] == row
+    return jnp.where(chosen, array, jnp.zeros_like(array)).sum(0, array.dtype, keepdims=True)
 
 
 def _bad_entry(source: Any, keys: tuple[str, ...], row: int, column: int, requirement: str, dtype: Any) -> DataError:

@@ -12,13 +12,14 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jgen._classifiers.logistic.newton import StandardErrors
-from jgen._classifiers.logistic.problem import Parameters, Penalty, Problem, prepare, survey_block
-from jgen._core.checks import is_traced, non_negative, poison, positive, transforming
+from jgen._classifiers.logistic.problem import Parameters, Problem, Survey, prepare, survey_block
+from jgen._core.checks import poison, transforming
 from jgen._core.statistics import MOST_CELLS, all_finite
 from jgen._driver import diagnosis, solvers
 from jgen._driver.dataset import Dataset, labelled
+from jgen._driver.logistic_settings import Settings
 from jgen._driver.models import Features, LogisticClassifier
-from jgen._driver.rows import Rows, kernel
+from jgen._driver.rows import Kernel, Rows, kernel
 from jgen._driver.sources import Dense
 
 # Beyond this width, factorising the covariance costs more than the steps it saves.
@@ -85,48 +86,43 @@ def fit_logistic(
     >>> bool(info.converged), round(float(model.predict_proba([[1]])[0, 1]), 3)
     (True, 0.667)
     """
-    if optimizer is None and (batch_size is not None or key is not None):
-        raise ValueError("batch_size and key need an optimizer, such as optax.adam(0.01): L-BFGS uses all rows.")
-    for name, count in (("batch_size", batch_size), ("max_steps", max_steps)):
-        if count is not None and count < 1:
-            raise ValueError(f"{name} must be at least 1, not {count}.")
+    settings = Settings.of(l2, l1, intercept, optimizer, batch_size, key, max_steps, tolerance, standard_errors)
     data = labelled(Features(), x, y, weights, num_classes)
-    penalty = _penalty(l2, l1, data.dtype)
-    _check_size(data, standard_errors)
-    if tolerance is None:
-        tolerance = 1e-3 if optimizer is not None else 1e-5 if data.dtype == np.float32 else 1e-9
-    tolerance = positive(tolerance, "tolerance").astype(data.dtype)
-
-    width = data.x.width
-    live = data.rows(data.num_classes * width, 2 * data.num_classes)
+    survey_of = survey_kernel(data, settings)
+    live = data.rows(data.num_classes * data.x.width, 2 * data.num_classes)
     rows = live.reusable()
-    correlated = isinstance(data.x, Dense) and penalty.l1 is None and width <= _MOST_WHITENED_COLUMNS
-    survey = rows.reduce(kernel(survey_block, static=(correlated, data.num_classes)))
-    problem, starts = _prepare(survey, lax.stop_gradient(penalty) if transforming() else penalty, intercept)
+    problem, starts = pose(rows.reduce(survey_of), settings, data)
+    problem, result = settings.solve(rows, problem, starts, solvers.to_the_end)
+    return conclude(rows, live, problem, result, settings)
+
+
+def survey_kernel(data: Dataset, settings: Settings) -> Kernel:
+    """What the first pass computes for rows like `data`. A model that is too large is refused."""
+    _check_size(data, settings.standard_errors)
+    correlated = isinstance(data.x, Dense) and not settings.has_l1 and data.x.width <= _MOST_WHITENED_COLUMNS
+    return kernel(survey_block, static=(correlated, data.num_classes))
+
+
+def pose(survey: Survey, settings: Settings, data: Dataset) -> tuple[Problem, Array]:
+    """The problem and its starting points."""
+    penalty = settings.penalty(data.dtype)
+    problem, starts = _prepare(survey, lax.stop_gradient(penalty) if transforming() else penalty, settings.intercept)
     if not transforming() and not np.asarray(problem.total_weight) > 0:
         diagnosis.raise_for_entries(data, fitting=True)
         raise diagnosis.no_weight() if all_finite(survey) else diagnosis.overflow(data.dtype)
+    return problem, starts
 
-    if optimizer is None:
-        result = solvers.by_lbfgs(rows, problem, starts, tolerance, max_steps or 2000)
-    else:
-        key = jax.random.key(0) if key is None else key
-        size = min(batch_size or data.num_rows, data.num_rows)
-        result = solvers.by_optimizer(rows, problem, starts[0], tolerance, max_steps or 100, optimizer, size, key)
-    info = _report(rows, problem, result, standard_errors)
-    point = result.point
+
+def conclude(
+    rows: Rows, live: Rows, problem: Problem, result: solvers.Result, settings: Settings
+) -> tuple[LogisticClassifier, LogisticInfo]:
+    """`live` are the `rows` that gradients flow to."""
+    info, point = _report(rows, problem, result, settings.standard_errors), result.point
     if transforming():
-        point = solvers.with_implicit_gradient(rows, live, problem, penalty, point)
+        point = solvers.with_implicit_gradient(rows, live, problem, settings.penalty(point.dtype), point)
     elif not info.converged:
-        warnings.warn(info.message, ConvergenceWarning, stacklevel=2)
+        warnings.warn(info.message, ConvergenceWarning, stacklevel=3)
     return _model(problem, point), info
-
-
-def _penalty(l2: Any, l1: Any, dtype: np.dtype) -> Penalty:
-    l2, l1 = non_negative(l2, "l2").astype(dtype), non_negative(l1, "l1").astype(dtype)
-    if l2.ndim or l1.ndim:
-        raise ValueError("l2 and l1 must be single numbers. To try several, use jax.vmap.")
-    return Penalty(l2, l1 if is_traced(l1) or l1 > 0 else None)
 
 
 def _check_size(data: Dataset, standard_errors: bool) -> None:

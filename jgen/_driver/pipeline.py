@@ -13,7 +13,8 @@ from jgen._core.checks import is_traced, non_negative, require, transforming
 from jgen._core.errors import DataError, NoEstimateError
 from jgen._core.statistics import MOST_CELLS, all_finite, is_node
 from jgen._core.wide import Wide
-from jgen._driver import by_class, diagnosis
+from jgen._driver import by_class, diagnosis, hosts
+from jgen._driver.codes import largest_codes
 from jgen._driver.dataset import Dataset, check_widths, labelled
 from jgen._driver.models import Classifier
 from jgen._driver.rows import HostRows, kernel
@@ -39,8 +40,11 @@ def summarize(family: Family, x: Any, y: Any, *, weights: Any = None, num_classe
     return summary
 
 
-def merge(*summaries: Summary, axis_name: Hashable | None = None) -> Summary:
-    """The summary of all the rows behind `summaries`, and behind every member of a named axis."""
+def merge(*summaries: Summary, axis_name: Hashable | None = None, across_hosts: bool = False) -> Summary:
+    """The summary of all the rows behind `summaries`, and behind every member of a named axis.
+
+    With `across_hosts`, every process of a `jax.distributed` job passes its own and gets the summary of all.
+    """
     if not summaries or not all(isinstance(summary, Summary) for summary in summaries):
         raise TypeError("merge takes one or more summaries: merge(a, b), or merge(*summaries).")
     for other in summaries[1:]:
@@ -48,6 +52,8 @@ def merge(*summaries: Summary, axis_name: Hashable | None = None) -> Summary:
     num_classes = max(summary.num_classes for summary in summaries)
     with precision_of(summaries[0].dtype):
         merged = reduce(_merge, (_with_classes(summary, num_classes) for summary in summaries))
+        if across_hosts:
+            merged = _merge_hosts(merged)
         return merged if axis_name is None else merged.merge_across(axis_name)
 
 
@@ -57,7 +63,7 @@ def estimate(family: Family, summary: Summary, *, method: Method = "mean", class
     `method` is `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`. `class_prior` is
     fixed probabilities or a `Dirichlet`, and defaults to the class frequencies.
     """
-    _check_family(family)
+    check_family(family)
     if not isinstance(summary, Summary):
         raise TypeError(f"estimate takes what summarize returns, not a {type(summary).__name__}.")
     if summary.kind != kind_of(family):
@@ -68,15 +74,15 @@ def estimate(family: Family, summary: Summary, *, method: Method = "mean", class
 
 def training_data(family: Family, x: Any, y: Any, weights: Any, num_classes: int | None) -> Dataset:
     """The checked data. Its reader is `family`, with any open sizes read from the rows."""
-    _check_family(family)
+    check_family(family)
     data = labelled(family, x, y, weights, num_classes)
-    inputs = inputs_of(family)
-    if Input.CODES in jax.tree.leaves(inputs):
-        data.reader = family.sized(jax.tree.map(partial(_largest_codes, data.weights), inputs, data.x))
+    if Input.CODES in jax.tree.leaves(inputs_of(family)):
+        data.reader = family.sized(largest_codes(family, data))
     return data
 
 
-def summarize_unchecked(data: Dataset) -> Summary:
+def summary_cells(data: Dataset) -> tuple[int, int]:
+    """The numbers in the summary of `data`, and in one class's. Too many are refused."""
     family = data.reader
     assert isinstance(family, Family)
     width = jax.tree.map(lambda source: source.width, data.x)
@@ -88,6 +94,12 @@ def summarize_unchecked(data: Dataset) -> Summary:
             f"{cells * data.dtype.itemsize / 2**30:,.0f} GiB. The limit is {MOST_CELLS:,} numbers. "
             "Number labels and codes 0, 1, 2, …, or choose a smaller model."
         )
+    return cells, class_cells
+
+
+def summarize_unchecked(data: Dataset) -> Summary:
+    family, (cells, class_cells) = data.reader, summary_cells(data)
+    assert isinstance(family, Family)
     rows = data.rows(cells)
     if isinstance(rows, HostRows) and by_class.suits(rows, class_cells, cells, data.num_classes):
         return by_class.summarize_by_class(family, rows, class_cells, data.num_classes)
@@ -136,19 +148,18 @@ def checked_options(method: Method, class_prior: Any, num_classes: int) -> Class
     return values / total
 
 
-def _check_family(family: Any) -> None:
+def check_family(family: Any) -> None:
     if not isinstance(family, Family):
         raise TypeError(f'The first argument must be a family, such as jgen.Gaussian("tied"), not {family!r:.60}.')
 
 
-def _largest_codes(weights: Any, kind: Input, source: Any) -> np.ndarray | None:
-    if kind is not Input.CODES or is_traced(source.array):
-        return None
-    codes = np.asarray(source.array)
-    if codes.dtype.kind in "biu" and (weights is None or is_traced(weights)):
-        return codes.max(0)
-    counted = True if weights is None or is_traced(weights) else np.asarray(weights)[:, None] > 0
-    return codes.max(0, initial=0, where=counted & np.isfinite(codes))
+def _merge_hosts(summary: Summary) -> Summary:
+    if transforming():
+        raise ValueError("across_hosts cannot be used under a transformation. Use axis_name, or sharded arrays.")
+    hosts.check_same(str((summary.kind, summary.widths)), "family and columns")
+    summary = hosts.with_common_levels(_with_classes(summary, int(hosts.gathered(summary.num_classes).max())))
+    hosts.check_same_form(summary)
+    return hosts.merge_hosts(summary)
 
 
 def _with_classes(summary: Summary, num_classes: int) -> Summary:

@@ -1,24 +1,22 @@
 """A data set that can run a kernel over its blocks, wherever its rows are."""
 
 import abc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from jgen._classifiers.block import Block
 from jgen._core.special import any_true
 from jgen._core.statistics import merge_trees
-from jgen._core.wide import take_rows
+from jgen._driver.progress import tracked
 from jgen._driver.sources import Selection
-from jgen._driver.staging import Packed, aligned_empty, is_staged, open_staged, padded, round_up
-from jgen._driver.workers import MOST_WORKERS, in_order
+from jgen._driver.staging import aligned_empty, open_staged, padded, round_up
+from jgen._driver.workers import MOST_WORKERS, in_order, shared_devices
 
 Kernel = Callable[..., Any]
 """A function of a `Block`, made by `kernel`."""
@@ -55,8 +53,17 @@ def block_rows(row_cells: int, fixed_cells: int) -> int:
     return max(8, round_up(2 * cells // (3 * max(1, row_cells))))
 
 
+def affordable_workers(block_cells: int) -> int:
+    """How many blocks to work on at once: one a device, or as many as the cores and the memory allow."""
+    return max(1, len(shared_devices.get()), min(MOST_WORKERS, _IN_FLIGHT // block_cells))
+
+
 class Rows(abc.ABC):
+    """On a mesh, a mini-batch comes in equal `shares` over the named `axes`, which a step must sum over."""
+
     num_rows: int
+    axes: tuple[Hashable, ...] = ()
+    shares: int = 1
 
     @abc.abstractmethod
     def reduce(self, summarize: Kernel) -> Any:
@@ -89,13 +96,17 @@ class HostRows(Rows):
     resident: list[Block] | None = None
 
     def __post_init__(self) -> None:
-        fitting = 1 if self.num_rows == 1 else round_up(max(self.num_rows, _FEWEST_ROWS))
+        share = -(-self.num_rows // (len(shared_devices.get()) or 1))
+        fitting = 1 if self.num_rows == 1 else round_up(max(share, _FEWEST_ROWS))
         self._cut(min(fitting, block_rows(self.row_cells, self.fixed_cells)))
 
     def _cut(self, size: int) -> None:
         self.size, self.starts = size, range(0, self.num_rows, size)
-        affordable = _IN_FLIGHT // (self.size * self.row_cells + self.fixed_cells)
-        self.workers = max(1, min(MOST_WORKERS, len(self.starts), affordable))
+        self.workers = min(len(self.starts), affordable_workers(size * self.row_cells + self.fixed_cells))
+
+    def _each_block(self, work: Callable[[int], Any]) -> Iterator[Any]:
+        results = in_order(work, self.starts, self.workers)
+        return results if len(self.starts) == 1 else tracked(results, "rows", lambda _: self.size, self.num_rows)
 
     def stage(self, rows: Selection, size: int) -> Block:
         count = len(range(self.num_rows)[rows] if isinstance(rows, slice) else rows)
@@ -113,7 +124,7 @@ class HostRows(Rows):
         return self.stage(slice(start, start + self.size), self.size)
 
     def partial_results(self, summarize: Kernel) -> Iterator[Any]:
-        return in_order(lambda start: run_block(summarize, self.block(start)), self.starts, self.workers)
+        return self._each_block(lambda start: run_block(summarize, self.block(start)))
 
     def reduce(self, summarize: Kernel) -> Any:
         results = self.partial_results(summarize)
@@ -125,16 +136,16 @@ class HostRows(Rows):
 
     def map(self, compute: Kernel) -> tuple[Any, Any]:
         def run(start: int) -> tuple[np.ndarray, bool]:
-            values, failed = _map_block(compute, self.block(start))
+            values, failed = map_block(compute, self.block(start))
             return np.asarray(values)[: self.num_rows - start], bool(np.asarray(failed))
 
         if self.size == self.num_rows:
-            values, failed = _map_block(compute, self.block(0))
+            values, failed = map_block(compute, self.block(0))
             return values, np.asarray(failed)
         if len(self.starts) == 1:
             return run(0)
         output, failed = None, False
-        for start, (values, bad) in zip(self.starts, in_order(run, self.starts, self.workers), strict=True):
+        for start, (values, bad) in zip(self.starts, self._each_block(run), strict=True):
             output = aligned_empty((self.num_rows, *values.shape[1:]), values.dtype) if output is None else output
             output[start : start + self.size], failed = values, failed or bad
         return output, failed
@@ -149,7 +160,8 @@ class HostRows(Rows):
     def reusable(self) -> "HostRows":
         if self.num_rows > _FEW_ROWS:
             # Many passes repay an even share for each worker, with little padding.
-            blocks = -(-len(self.starts) // MOST_WORKERS) * MOST_WORKERS
+            workers = len(shared_devices.get()) or MOST_WORKERS
+            blocks = -(-len(self.starts) // workers) * workers
             self._cut(
                 round_up(max(_FEW_ROWS // 2, -(-self.num_rows // blocks)), bits=4)
                 if self.size > _FEW_ROWS
@@ -158,33 +170,6 @@ class HostRows(Rows):
         if self.num_rows * sum(source.row_cells for source in jax.tree.leaves(self.x)) <= _RESIDENT:
             self.resident = list(in_order(lambda start: jax.device_put(self.block(start)), self.starts, self.workers))
         return self
-
-
-@dataclass
-class DeviceRows(Rows):
-    """Rows that are traced or on an accelerator. One compiled loop goes over the blocks."""
-
-    whole: Block
-    num_rows: int
-    size: int
-
-    def __post_init__(self) -> None:
-        self.sliceable = not any(isinstance(n, Packed) for n in jax.tree.leaves(self.whole.x, is_leaf=is_staged))
-        self.size = min(self.size, self.num_rows) if self.sliceable else self.num_rows
-
-    def reduce(self, summarize: Kernel) -> Any:
-        return reduce_whole(summarize, self.whole, self.num_rows, self.size)
-
-    def map(self, compute: Kernel) -> tuple[Any, Any]:
-        return map_whole(compute, self.whole, self.num_rows, self.size)
-
-    def fold_batches(self, step: Kernel, carry: Any, batch_size: int, key: PRNGKeyArray) -> Any:
-        if not self.sliceable:
-            raise ValueError("Mini-batches of sparse rows cannot be drawn under a transformation.")
-        return _fold_shuffled(step, carry, self.whole, key, self.num_rows, batch_size)
-
-    def reusable(self) -> "DeviceRows":
-        return DeviceRows(lax.stop_gradient(self.whole), self.num_rows, self.size)
 
 
 @jax.jit
@@ -196,58 +181,6 @@ merge_into = jax.jit(merge_trees, donate_argnums=0)
 
 
 @jax.jit
-def _map_block(compute: Kernel, block: Block) -> tuple[Array, Array]:
+def map_block(compute: Kernel, block: Block) -> tuple[Array, Array]:
     values, failed = compute(open_staged(block.x))
     return values, any_true(failed & (jnp.arange(len(failed), dtype=jnp.int32) < block.span[1]))
-
-
-def _window(whole: Block, index: Array, num_rows: int, size: int) -> tuple[Block, Array]:
-    """Block number `index` and its first row. The last block overlaps the one before, as padding."""
-    start = jnp.minimum(index * size, num_rows - size)
-    parts = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), whole[:3])
-    span = jnp.stack([jnp.maximum(index * size, whole.span[0]), whole.span[1]]) - start
-    return Block(*parts, span), start
-
-
-def _block_numbers(num_rows: int, size: int) -> Array:
-    return jnp.arange(-(-num_rows // size), dtype=jnp.int32)
-
-
-@partial(jax.jit, static_argnums=(2, 3))
-def reduce_whole(summarize: Kernel, whole: Block, num_rows: int, size: int) -> Any:
-    if size == num_rows:
-        return run_block(summarize, whole)
-
-    def of_block(index: Array) -> Any:
-        return run_block(summarize, _window(whole, index, num_rows, size)[0])
-
-    numbers = _block_numbers(num_rows, size)
-    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, numbers[0]))
-    return lax.scan(lambda total, index: (merge_trees(total, of_block(index)), None), empty, numbers)[0]
-
-
-@partial(jax.jit, static_argnums=(2, 3))
-def map_whole(compute: Kernel, whole: Block, num_rows: int, size: int) -> tuple[Array, Array]:
-    if size == num_rows:
-        return _map_block(compute, whole)
-
-    def write(output: Array, index: Array) -> tuple[Array, Array]:
-        block, start = _window(whole, index, num_rows, size)
-        values, failed = _map_block(compute, block)
-        return lax.dynamic_update_slice_in_dim(output, values, start, 0), failed
-
-    numbers = _block_numbers(num_rows, size)
-    like = jax.eval_shape(lambda: _map_block(compute, _window(whole, numbers[0], num_rows, size)[0])[0])
-    output, failed = lax.scan(write, jnp.zeros_like(like, shape=(num_rows, *like.shape[1:])), numbers)
-    return output, failed.any()
-
-
-@partial(jax.jit, static_argnums=(4, 5))
-def _fold_shuffled(step: Kernel, carry: Any, whole: Block, key: PRNGKeyArray, num_rows: int, size: int) -> Any:
-    order = jnp.pad(jax.random.permutation(key, num_rows), (0, -num_rows % size), constant_values=num_rows)
-
-    def take(carry: Any, rows: Array) -> tuple[Any, None]:
-        span = jnp.stack([0, (rows < num_rows).sum()]).astype(jnp.int32)
-        return run_block(step, Block(*take_rows(whole[:3], rows), span), carry), None
-
-    return lax.scan(take, carry, order.reshape(-1, size))[0]

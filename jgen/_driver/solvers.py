@@ -1,6 +1,7 @@
 """Loops that drive logistic regression's steps over `Rows`: compiled under a transformation, else in Python."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,6 +18,7 @@ from jgen._classifiers.logistic import lbfgs, newton, objective
 from jgen._classifiers.logistic.problem import Parameters, Penalty, Problem
 from jgen._core.checks import transforming
 from jgen._core.statistics import as_values
+from jgen._driver.progress import tracked
 from jgen._driver.rows import Rows, kernel
 
 State = TypeVar("State", bound=Any)
@@ -43,21 +45,36 @@ class Training(NamedTuple):
 def while_running(step: Callable[[State], State], state: State) -> State:
     if transforming():
         return lax.while_loop(lambda current: current.running, step, state)
-    while np.asarray(state.running):
-        state = step(state)
-    return state
+
+    def states(state: State) -> Iterator[State]:
+        yield state
+        while np.asarray(state.running):
+            yield (state := step(state))
+
+    return deque(tracked(states(state), "steps", lambda _: 1), maxlen=1).pop()
+
+
+Step = Callable[[Problem, Any], Any]
+Loop = Callable[[Step, Problem, Any], tuple[Problem, Any]]
+"""Takes steps while the state is `running`. One that resumes a fit swaps in the problem that it had."""
+
+
+def to_the_end(step: Step, problem: Problem, state: Any) -> tuple[Problem, Any]:
+    return problem, while_running(partial(step, problem), state)
 
 
 def _evaluate(rows: Rows, problem: Problem, point: Parameters) -> Any:
     return rows.reduce(kernel(objective.loss_and_gradient, problem, point))
 
 
-def by_lbfgs(rows: Rows, problem: Problem, starts: Array, tolerance: Array, max_steps: int) -> Result:
-    def step(search: lbfgs.Search) -> lbfgs.Search:
+def by_lbfgs(
+    rows: Rows, problem: Problem, starts: Array, tolerance: Array, max_steps: int, loop: Loop
+) -> tuple[Problem, Result]:
+    def step(problem: Problem, search: lbfgs.Search) -> lbfgs.Search:
         return _advance(problem, search, _evaluate(rows, problem, search.trial), starts, tolerance, np.int32(max_steps))
 
-    search = while_running(step, _begin(starts))
-    return Result(*(getattr(search, name) for name in Result._fields))
+    problem, search = loop(step, problem, _begin(starts))
+    return problem, Result(*(getattr(search, name) for name in Result._fields))
 
 
 _begin = jax.jit(lambda starts: lbfgs.begin(starts[1]))
@@ -81,23 +98,33 @@ def by_optimizer(
     optimizer: optax.GradientTransformation,
     batch_size: int,
     key: PRNGKeyArray,
-) -> Result:
+    loop: Loop,
+) -> tuple[Problem, Result]:
+    batch_size = -(-batch_size // rows.shares) * rows.shares
     batches = np.asarray(rows.num_rows / batch_size, start.dtype)
-    update = kernel(_update, problem, batches, static=(optimizer,))
 
-    def epoch(training: Training) -> Training:
+    def epoch(problem: Problem, training: Training) -> Training:
+        update = kernel(_update, problem, batches, static=(optimizer, rows.axes))
         steps, carry = training.result.steps, (training.result.point, training.optimizer_state)
         point, state = rows.fold_batches(update, carry, batch_size, jax.random.fold_in(key, steps))
         result = _measure(problem, point, _evaluate(rows, problem, point), steps + 1, tolerance)
         return Training(result, state, ~result.converged & (result.steps < max_steps) & jnp.isfinite(result.value))
 
     first = _measure(problem, start, _evaluate(rows, problem, start), jnp.zeros((), jnp.int32), tolerance)
-    return while_running(epoch, Training(first, optimizer.init(start), ~first.converged)).result
+    problem, training = loop(epoch, problem, Training(first, optimizer.init(start), ~first.converged))
+    return problem, training.result
 
 
-def _update(optimizer: Any, problem: Problem, batches: Array, carry: tuple[Parameters, Any], batch: Block) -> Any:
+def _update(
+    optimizer: Any,
+    axes: tuple[Hashable, ...],
+    problem: Problem,
+    batches: Array,
+    carry: tuple[Parameters, Any],
+    batch: Block,
+) -> Any:
     def on_batch(point: Parameters) -> tuple[Array, Parameters]:
-        loss, gradient = as_values(objective.loss_and_gradient(problem, point, batch))
+        loss, gradient = lax.psum(as_values(objective.loss_and_gradient(problem, point, batch)), axes)
         return objective.penalised(problem, point, batches * loss, batches * gradient)
 
     @jax.custom_jvp

@@ -1,6 +1,6 @@
 """The user's `x`, checked for shape and ready to be cut into blocks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import scipy.sparse
 from jgen._core.checks import is_traced
 from jgen._core.errors import DataError
 from jgen._core.wide import Wide
-from jgen._driver.staging import TILE_WIDTH, Packed, Uncast, padded, round_up
+from jgen._driver.staging import TILE_WIDTH, Packed, Uncast, joined, padded, round_up
 from jgen._families.base import Input
 
 Selection = slice | np.ndarray
@@ -59,6 +59,17 @@ class Dense:
 
     def entry(self, row: int, column: int) -> Any:
         return self.array[row, column]
+
+    def copy(self, start: int, stop: int) -> "Dense":
+        return Dense(joined([np.asarray(self.array[start:stop])]), self.kind)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Dense"]) -> "Dense":
+        arrays = [part.array for part in parts]
+        if len(lengths := {part.row_cells for part in parts}) > 1:
+            # Sequences that were padded to different lengths.
+            arrays = [padded(a, (len(a), max(lengths)), np.result_type(a.dtype, np.int8), -1) for a in arrays]
+        return Dense(joined(arrays), parts[0].kind)
 
     def _loses_digits(self, dtype: np.dtype) -> bool:
         precise = self.kind in (Input.MEASUREMENTS, Input.FEATURES)
@@ -116,6 +127,18 @@ class Ragged:
     def entry(self, row: int, column: int) -> Any:
         own = slice(self.starts[row], self.starts[row + 1])
         return self.values[own][column] if self.columns is None else self.values[own][self.columns[own] == column].sum()
+
+    def copy(self, start: int, stop: int) -> "Ragged":
+        own = slice(self.starts[start], self.starts[stop])
+        columns = None if self.columns is None else self.columns[own].copy()
+        return Ragged(self.values[own].copy(), columns, self.starts[start : stop + 1] - own.start, self.width)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Ragged"]) -> "Ragged":
+        starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
+        columns = [part.columns for part in parts if part.columns is not None]
+        values = joined([part.values for part in parts])
+        return Ragged(values, joined(columns) if columns else None, starts, parts[0].width)
 
 
 Source = Dense | Ragged

@@ -1,5 +1,7 @@
 """The forms in which rows cross to a device, and how a compiled program opens them."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,7 +73,7 @@ def open_staged(x: Any) -> Any:
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """An array that JAX's CPU back end can use without copying it."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.empty(size + _ALIGNMENT, np.uint8)
     start = -buffer.ctypes.data % _ALIGNMENT
     return buffer[start : start + size].view(dtype).reshape(shape)
@@ -89,6 +91,13 @@ def padded(part: np.ndarray, shape: tuple[int, ...], dtype: Any, fill: int = 0) 
     if part.shape[1:] != shape[1:]:
         result[:, part.shape[1] :] = fill
     return result
+
+
+def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """A copy of `parts`, end to end, that needs no further copy to become a block."""
+    shape = sum(map(len, parts)), *parts[0].shape[1:]
+    result = aligned_empty(shape, np.result_type(*{part.dtype for part in parts}))
+    return np.concatenate(parts, out=result)
 
 
 def round_up(size: int, bits: int = 1) -> int:

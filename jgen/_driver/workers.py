@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import jax
@@ -19,10 +21,23 @@ _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else o
 MOST_WORKERS = min(8, _CORES)
 
 
+shared_devices: ContextVar[tuple[Any, ...]] = ContextVar("shared_devices", default=())
+
+
+@contextlib.contextmanager
+def local_devices() -> Iterator[None]:
+    """Within this context, blocks of host rows are dealt out to all of this process's devices."""
+    token = shared_devices.set(tuple(jax.local_devices()))
+    try:
+        yield
+    finally:
+        shared_devices.reset(token)
+
+
 @functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int, size: int) -> ThreadPoolExecutor:
     """A forked child has none of its parent's threads, so each process has its own pool."""
-    return ThreadPoolExecutor(MOST_WORKERS, thread_name_prefix="jgen")
+    return ThreadPoolExecutor(size, thread_name_prefix="jgen")
 
 
 def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
@@ -30,17 +45,18 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int
     if workers == 1:
         yield from map(work, items)
         return
-    x64, device = jax.enable_x64.value, jax.default_device.value
+    x64, devices = jax.enable_x64.value, shared_devices.get() or (jax.default_device.value,)
+    pool = _pool(os.getpid(), max(MOST_WORKERS, len(devices)))
 
-    def run(item: Item) -> Result:
+    def run(item: Item, device: Any) -> Result:
         # JAX's settings are local to a thread.
         with jax.enable_x64(x64), jax.default_device(device):
             return jax.block_until_ready(work(item))
 
     pending: deque[Future[Result]] = deque()
     try:
-        for item in items:
-            pending.append(_pool(os.getpid()).submit(run, item))
+        for item, device in zip(items, itertools.cycle(devices)):
+            pending.append(pool.submit(run, item, device))
             if len(pending) > workers:
                 yield pending.popleft().result()
         while pending:

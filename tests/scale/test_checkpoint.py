@@ -1,0 +1,130 @@
+import itertools
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import optax
+import pytest
+
+import jgen
+from jgen._driver import storage
+from tests.scale.cases import CLASSES, assert_identical, assert_moments, batches_of, gaussian_rows
+
+TIED = jgen.Gaussian("tied")
+X, Y = gaussian_rows(150_000)
+
+KILLED = """
+import os, sys, jgen
+from tests.scale.cases import gaussian_rows
+
+def source():
+    yield from [gaussian_rows(150_000)] * 4
+    os._exit(9)
+
+jgen.summarize_stream(jgen.Gaussian("tied"), source(), num_classes=3, checkpoint=sys.argv[1], checkpoint_seconds=0)
+"""
+
+
+def summarize(batches, path, family=TIED, num_classes=CLASSES):
+    return jgen.summarize_stream(family, batches, num_classes=num_classes, checkpoint=path)
+
+
+def failing_after(count, batches):
+    yield from itertools.islice(batches, count)
+    raise OSError("The disk has gone.")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "fit.checkpoint"
+
+
+@pytest.fixture
+def interrupted(path):
+    with pytest.raises(OSError, match="disk has gone"):
+        summarize(failing_after(12, batches_of([9_000], X, Y)), path)
+    return path
+
+
+def test_a_killed_run_resumes_to_the_same_summary(path):
+    run = subprocess.run([sys.executable, "-c", KILLED, path], cwd=Path(__file__).parents[2], check=False)
+    assert run.returncode == 9
+    assert storage.read(path)[1]["position"]["rows"] > 0
+    assert_identical(summarize([(X, Y)] * 5, path), summarize([(X, Y)] * 5, None))
+
+
+def test_resuming_uses_the_saved_totals(interrupted):
+    arrays, header = storage.read(interrupted)
+    assert header["position"]["rows"] == 65_536
+    assert_identical(
+        summarize(batches_of([1234], X, Y), shutil.copy(interrupted, f"{interrupted}2")), summarize([(X, Y)], None)
+    )
+    storage.write(interrupted, arrays | {"0": arrays["0"] + 1000}, header)
+    np.testing.assert_array_equal(summarize([(X, Y)], interrupted).counts, np.bincount(Y) + 1000)
+
+
+def test_a_bad_batch_can_be_left_out_on_resuming(path):
+    bad = np.concatenate([X[:80_000], X[:1] * np.inf]), Y[:80_001]
+    with pytest.raises(jgen.BatchError, match="batch 1"):
+        summarize([(X[:70_000], Y[:70_000]), bad], path)
+    assert storage.read(path)[1]["position"]["rows"] == 65_536
+    assert_moments(summarize([(X, Y)], path), X, Y)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"family": jgen.Gaussian("full")}, "family"),
+        ({"num_classes": 4}, "num classes"),
+        ({"batches": [(np.where(np.arange(len(X))[:, None] == 40_000, 0, X), Y)]}, "data"),
+        ({"batches": [(X[:, :3], Y)]}, "columns"),
+        ({"batches": [(X[:100], Y[:100])]}, "blocks"),
+        ({"batches": []}, "no rows"),
+    ],
+)
+def test_another_job_is_refused_and_the_file_kept(interrupted, change, reason):
+    before = interrupted.read_bytes()
+    with pytest.raises(ValueError, match=f"different job: .*{reason}"):
+        summarize(**{"batches": [(X, Y)], "path": interrupted} | change)
+    assert interrupted.read_bytes() == before
+
+
+def test_other_files_are_refused(interrupted):
+    arrays, header = storage.read(interrupted)
+    with pytest.raises(ValueError, match="differs in task"):
+        jgen.fit_logistic_stream([(X, Y)], num_classes=CLASSES, checkpoint=interrupted)
+    for change, message in ({"checkpoint_version": 2}, "not a version 1"), ({"kind": "model"}, "not a checkpoint"):
+        storage.write(interrupted, arrays, header | change)
+        with pytest.raises(ValueError, match=message):
+            summarize([(X, Y)], interrupted)
+    interrupted.write_text("x,y\n1,2\n")
+    with pytest.raises(ValueError, match="not a jgen file"):
+        summarize([(X, Y)], interrupted)
+    assert interrupted.read_text() == "x,y\n1,2\n"
+
+
+@pytest.mark.filterwarnings("ignore::jgen.ConvergenceWarning")
+@pytest.mark.parametrize("options", [{}, {"optimizer": optax.adam(0.01), "batch_size": 100, "max_steps": 5}])
+def test_logistic_regression_resumes_to_the_same_model(path, options):
+    passes = []
+
+    def fit(last_pass, checkpoint, x=X[:400], **more):
+        def source():
+            passes.append(None)
+            if len(passes) > last_pass:
+                raise KeyboardInterrupt
+            return [(x, Y[:400])]
+
+        passes.clear()
+        return jgen.fit_logistic_stream(source, num_classes=CLASSES, checkpoint=checkpoint, **options, **more)
+
+    whole, needed = fit(99, None), len(passes)
+    with pytest.raises(KeyboardInterrupt):
+        fit(4, path)
+    assert_identical(fit(99, path), whole)
+    assert len(passes) < needed
+    for change, reason in ({"l2": 2}, "penalty"), ({"x": X[400:800]}, "data"):
+        with pytest.raises(ValueError, match=f"differs in {reason}"):
+            fit(99, path, **change)
