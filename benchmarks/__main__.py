@@ -13,14 +13,18 @@ from benchmarks import config, machine
 from benchmarks.run import Runner, is_sound
 
 
-def main(arguments: Sequence[str]) -> int:
-    start = time.monotonic()
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Time jgen beside its peers.")
     parser.add_argument("configs", nargs="+", type=Path, help="files such as configs/bench-speed.toml")
     parser.add_argument("--only", action="append", default=[], metavar="TEXT", help="rerun rows whose name has TEXT")
     parser.add_argument("--out", type=Path, default=Path("benchmarks/out"), help="folder for the JSON and plots")
     parser.add_argument("--toy", action="store_true", help="tiny sizes, to check that the rows run")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no row after this long")
+    return parser
+
+
+def main(arguments: Sequence[str]) -> int:
+    start, parser = time.monotonic(), make_parser()
     options = parser.parse_args(arguments)
     try:
         configs = [config.load(path, options.toy) for path in options.configs]
@@ -32,6 +36,9 @@ def main(arguments: Sequence[str]) -> int:
     if not options.toy:
         machine.restart_without_slow_blas()
         jax.config.update("jax_enable_compilation_cache", False)
+        for each in configs:
+            if each.needs_accelerator and jax.default_backend() == "cpu":
+                parser.error(f"{each.name} needs an accelerator, but JAX has only the CPU; --toy runs it here")
     runner = Runner(options.out, options.toy, f"{parser.prog} {shlex.join(arguments)}", start + 60 * options.minutes)
     results = [result for each in configs for result in runner.run(each, options.only)]
     return 0 if all(map(is_sound, results)) else 1

@@ -17,6 +17,7 @@ class Side:
 
     `answer` turns the result into what is checked, off the clock; None leaves the side unchecked.
     `target` is for a side in `Case.beside`, and never exceeds the row's. `threads` limits BLAS and OpenMP.
+    `prepare` is called once before the first run, off the clock.
     """
 
     name: str
@@ -24,6 +25,7 @@ class Side:
     answer: Callable[[Any], Any] | None = np.asarray
     target: float | None = None
     threads: int | None = None
+    prepare: Callable[[], Any] = lambda: None
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,13 @@ class Figures:
 class Case:
     """Each of `ours` is held to the row's target, against the fastest of `peers` that reaches the same answer.
 
-    - `peers` are tried in order while the time lasts, so the likeliest winner goes first.
+    - `peers` are tried in order while the time lasts, and the first of each library (a name's first word) always.
     - `beside` are timed in the same rounds, and get columns of their own.
     - `reference` is the right answer. Left out, our answer is compared with the peer's.
     - `tolerance` bounds our largest absolute error, and `peer_tolerance` a peer's.
     - With `objective`, an answer is a number to minimise, and its error is its relative excess.
     - `bytes_moved` and `flops` are the least that the work needs, and give the hardware limit.
+    - `most_mb` is the target for memory beyond the result, with three more copies allowed of a model.
     - `threaded` says that the peers may run faster on one thread.
     - `figures` adds measures afterwards. It is given the median seconds of each side, "peer" and "limit".
     """
@@ -64,6 +67,7 @@ class Case:
     objective: bool = False
     bytes_moved: float = 0
     flops: float = 0
+    most_mb: float = float("inf")
     threaded: bool = True
     figures: Callable[[dict[str, float]], Figures] | None = None
 

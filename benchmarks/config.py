@@ -29,6 +29,7 @@ class Config:
     title: str
     rows: list[Row]
     description: str = ""
+    needs_accelerator: bool = False
 
 
 def load(path: Path, toy: bool) -> Config:

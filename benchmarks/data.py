@@ -1,14 +1,18 @@
 """Seeded data sets. Columns are correlated and classes overlap, so that no probability is trivially 0 or 1."""
 
 import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
+from threadpoolctl import threadpool_limits
 
 from benchmarks.case import Skip
+from benchmarks.machine import cores
 
 Labels = Int[np.ndarray, " n"]
 
@@ -37,10 +41,13 @@ def gaussian(rows: int, columns: int, classes: int, majority: float = 0.0) -> tu
     means = (1 + 2 * rng.normal(size=(classes, columns)) / columns**0.5).astype(np.float32)
     spreads = np.exp(0.5 * rng.normal(size=(classes, columns)) / columns**0.5).astype(np.float32)
     x = np.empty((rows, columns), np.float32)
-    for part in _blocks(rows, columns):
+
+    def fill(part: slice, rng: np.random.Generator) -> None:
         block = rng.standard_normal(dtype=np.float32, out=x[part])
         block *= spreads[y[part]]
         block += means[y[part]] + rng.standard_normal((len(block), factors), np.float32) @ loadings
+
+    _in_blocks(fill, x, rng)
     return x, y
 
 
@@ -50,9 +57,12 @@ def counts(rows: int, columns: int, classes: int) -> tuple[Float[np.ndarray, "n 
     rng, y = np.random.default_rng(2), labels(rows, classes)
     scales = (0.6 * np.exp(2 * rng.normal(size=(classes, columns)) / columns**0.5)).astype(np.float32)
     x = np.empty((rows, columns), np.float32)
-    for part in _blocks(rows, columns):
+
+    def fill(part: slice, rng: np.random.Generator) -> None:
         block = rng.standard_exponential(dtype=np.float32, out=x[part])
         np.floor(block * scales[y[part]] * rng.uniform(0.7, 1.3, (len(block), 1)).astype(np.float32), out=block)
+
+    _in_blocks(fill, x, rng)
     return x, y
 
 
@@ -89,6 +99,8 @@ def sequences(rows: int, columns: int, classes: int, levels: int = 20) -> tuple[
     return np.stack(steps, 1, dtype=np.int32), y
 
 
-def _blocks(rows: int, columns: int) -> list[slice]:
-    size = max(1, _BLOCK_CELLS // columns)
-    return [slice(start, start + size) for start in range(0, rows, size)]
+def _in_blocks(fill: Callable[[slice, np.random.Generator], None], x: np.ndarray, rng: np.random.Generator) -> None:
+    size = max(1, _BLOCK_CELLS // x.shape[1])
+    parts = [slice(start, start + size) for start in range(0, len(x), size)]
+    with threadpool_limits(1), ThreadPoolExecutor(cores()) as pool:
+        list(pool.map(fill, parts, rng.spawn(len(parts))))

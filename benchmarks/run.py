@@ -1,5 +1,6 @@
 """A config's rows, run in order and saved after each."""
 
+import gc
 import json
 import re
 import sys
@@ -39,7 +40,8 @@ class Runner:
         if not chosen:
             return []
         path = self.out / f"{config.name}.json"
-        results = self._earlier(path) if only and path.exists() else {}
+        results = {row.name: {"name": row.name, "skipped": "not reached"} for row in chosen}
+        results |= self._earlier(path) if only and path.exists() else {}
         document: dict[str, Any] = {"title": config.title, "description": config.description, "toy": self.toy}
         for row in chosen:
             start = time.monotonic()
@@ -74,6 +76,8 @@ class Runner:
             return {"failed": f"{type(error).__name__}: {error!s:.300}"}
 
     def _measure(self, row: Row) -> Result:
+        # The last row's closures hold its data in reference cycles.
+        gc.collect()
         built = row.build()
         if isinstance(built, Case) and not self.toy:
             jax.clear_caches()

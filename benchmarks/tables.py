@@ -35,9 +35,9 @@ def section(document: dict[str, Any]) -> str:
         f"## {document['title']}" + (" (toy size: the times mean nothing)" if document["toy"] else ""),
         document["description"].strip(),
         _machine(document["machine"]),
-        _table([_judgement(row) for row in timed]),
-        _table([_times(row) for row in timed]),
-        _table([_figures(row) for row in rows if "figures" in row]),
+        table([_judgement(row) for row in timed]),
+        table([_times(row) for row in timed]),
+        table([_figures(row) for row in rows if "figures" in row]),
         "\n".join(f"- {row['name']}: {note}" for row in rows for note in _notes(row)),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -68,9 +68,13 @@ def _judgement(result: Result) -> dict[str, str]:
 
 def _times(result: Result) -> dict[str, str]:
     times = {name: number(1e3 * seconds) for name, seconds in result["seconds"].items()}
+    trials = [trial["seconds"] for name, trial in result["trials"].items() if name.startswith("scikit-learn")]
+    if trials:
+        is_peer = result["peer"].startswith("scikit-learn")
+        times["scikit-learn"] = times["peer"] if is_peer else number(1e3 * min(trials))
     return {
         "Milliseconds": result["name"],
-        **dict.fromkeys((*_COMMON_SIDES, "peer", "limit"), ""),
+        **dict.fromkeys((*_COMMON_SIDES, "scikit-learn", "peer", "limit"), ""),
         **times,
         "first call": number(1e3 * result["cold_seconds"]),
         "peak MB": "" if result["peak_mb"] is None else f"{result['peak_mb']:,.0f}",
@@ -90,13 +94,14 @@ def _notes(result: Result) -> list[str]:
     notes = [_absence(result)] if _absence(result) else []
     if result.get("peer_agrees") is False:
         notes.append("no peer reached the same answer, so the fastest stands in.")
+    notes += [f"{name} is off by {result['errors'][name]:.1e}." for name in result.get("inexact", [])]
     if untimed := result.get("untimed_peers"):
         reasons = (f"{name} ({reason.partition(':')[0]})" for name, reason in untimed.items())
         notes.append(f"not timed: {', '.join(reasons)}.")
     return notes
 
 
-def _table(rows: Sequence[dict[str, str]]) -> str:
+def table(rows: Sequence[dict[str, str]]) -> str:
     """Columns that no row fills are left out."""
     names = [name for name in dict.fromkeys(name for row in rows for name in row) if any(r.get(name) for r in rows)]
     lines = [names, *([row.get(name, "").replace("|", r"\|") for name in names] for row in rows)]

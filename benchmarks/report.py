@@ -1,0 +1,109 @@
+"""`python -m benchmarks.report`: the benchmarks page and the README's chart, from the saved results."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmarks import chart, tables
+
+_HEADLINE = "bench-speed"
+_ORDER = (_HEADLINE, "bench-shapes")
+
+_METHOD = """\
+## Method
+
+| Term | Meaning |
+|---|---|
+| Ratio | The peer's median time over ours; above 1×, jgen is faster. The sides take turns in one process, on the \
+same arrays, and each starts once the last one's threads are idle. A call that takes seconds is run once or twice. |
+| Peer | The fastest solver and thread count of scikit-learn, pomegranate and scikit-learn-intelex, where installed, \
+whose probabilities are within 0.01 of the reference. Each gets one trial. |
+| jgen, jgen.sklearn | NumPy arrays in, result ready, input checks included. Gaussian fits are `method="ml"`. Both \
+are held to the target. |
+| default prior | The same fit with the evidence-tuned prior. It is held to 2×. |
+| on device | The input is already a JAX array. |
+| NumPy | A tuned baseline of matrix products and `bincount`, with no input checks. |
+| limit | The longer of two times: moving input and output once at the measured copy bandwidth, and the least \
+arithmetic at the measured matrix rate. For logistic regression, one gradient. |
+| first call | Tracing and compilation included, with JAX's caches empty. |
+| peak MB | The rise in resident memory during a call, less its result. Closed-form rows are held to 300 MB plus \
+three copies of the model. |
+| Error | The largest error in a probability, against float64 formulas that share no code with jgen, on up to 512 \
+rows, half of them held out. Above 1e-4 the row does not count. For logistic regression it is the relative excess \
+of our objective over the peer's, and the bound is 1e-5. |
+
+Data are float32 unless a row says otherwise. Columns are correlated and classes overlap.
+[benchmarks/README.md](../benchmarks/README.md) says how to run and add rows.
+"""
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks.report", description="Write the benchmarks page and chart.")
+    parser.add_argument("--results", type=Path, default=Path("benchmarks/results"), help="folder of JSON results")
+    parser.add_argument("--docs", type=Path, default=Path("docs"), help="folder for benchmarks.md and images/")
+    options = parser.parse_args(arguments)
+    paths = sorted(options.results.glob("*.json"), key=lambda path: ((*_ORDER, path.stem).index(path.stem), path.stem))
+    documents = {path.stem: json.loads(path.read_text(encoding="utf-8")) for path in paths}
+    if _HEADLINE not in documents:
+        parser.error(f"{options.results} lacks {_HEADLINE}.json: run configs/{_HEADLINE}.toml with --out there")
+    if toys := [name for name, document in documents.items() if document["toy"]]:
+        parser.error(f"{', '.join(toys)} ran with --toy, so the times mean nothing")
+
+    headline = documents[_HEADLINE]
+    chart.save_ratios(headline["rows"], headline["title"], headline["machine"], options.docs / "images" / "speed.png")
+    results = Path(os.path.relpath(options.results, options.docs)).as_posix()
+    (options.docs / "benchmarks.md").write_text(page(list(documents.values()), results), encoding="utf-8")
+    return 0
+
+
+def page(documents: Sequence[dict[str, Any]], results_folder: str) -> str:
+    parts = [
+        "# Benchmarks",
+        "`python -m benchmarks.report` writes this page from the JSON in `benchmarks/results/`.",
+        "![Ratios to the fastest peer](images/speed.png)",
+        _summary(documents),
+        _accelerators(documents),
+        _METHOD,
+    ]
+    for document in documents:
+        commands = dict.fromkeys(row["command"] for row in document["rows"] if "command" in row)
+        parts.append(tables.section(document))
+        parts += [f"![{row['name']}]({results_folder}/{row['plot']})" for row in document["rows"] if "plot" in row]
+        parts.append("\n".join(["```sh", *commands, "```"]))
+    return "\n\n".join(part.strip() for part in parts if part) + "\n"
+
+
+def _summary(documents: Sequence[dict[str, Any]]) -> str:
+    def tally(document: dict[str, Any]) -> dict[str, str]:
+        ran = [row for row in document["rows"] if "correct" in row]
+        counted = [row for row in ran if row["correct"]]
+        counts = {
+            "Rows": len(document["rows"]),
+            "Target met": sum(row["met"] is True for row in counted),
+            "Target missed": sum(row["met"] is False for row in counted),
+            "Slower than the peer": sum(map(_is_slower, counted)),
+            "Wrong answer": len(ran) - len(counted),
+            "Did not run": len(document["rows"]) - len(ran),
+        }
+        return {"Section": document["title"]} | {name: str(count) for name, count in counts.items()}
+
+    return tables.table([tally(document) for document in documents])
+
+
+def _is_slower(row: dict[str, Any]) -> bool:
+    return bool(row.get("ratios")) and min(row["ratios"][name] for name in row["ours"]) < 1
+
+
+def _accelerators(documents: Sequence[dict[str, Any]]) -> str:
+    measured = {document["machine"]["platform"] for document in documents}
+    absent = " or ".join(f"a {name.upper()}" for name in ("gpu", "tpu") if name not in measured)
+    remedy = "" if "gpu" in measured else " `python -m benchmarks.gpu` checks and measures a GPU."
+    return f"Nothing has been run or measured on {absent}.{remedy}" if absent else ""
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
