@@ -1,0 +1,86 @@
+"""How good predictions are: the confusion matrix and calibration."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+from scipy.stats import binomtest
+
+from jgen._driver.metrics import Calibration, class_numbers, confusion
+from jgen.plot._style import ACCENT, INK, LITERAL, MUTED, axes, names
+
+MOST_CLASSES = 4096
+_MOST_NAMED, _MOST_COUNTED = 50, 30
+
+
+def confusion_matrix(
+    y: Any, predicted: Any, *, class_names: Sequence[Any] | None = None, ax: Axes | None = None
+) -> Axes:
+    """Counts of true against predicted classes, shaded by their share of the true class."""
+    if class_names is None:
+        both = class_numbers(y, "y", None, None), class_numbers(predicted, "predicted", None, None)
+        num_classes = 1 + int(np.concatenate(both).max(initial=0))
+    else:
+        num_classes = len(class_names)
+    if num_classes > MOST_CLASSES:
+        raise ValueError(f"A confusion matrix shows at most {MOST_CLASSES:,} classes, not {num_classes:,}.")
+    return draw_confusion(confusion(y, predicted, num_classes), class_names, ax)
+
+
+def calibration(y: Any, probabilities: Any, *, bins: int = 10, ax: Axes | None = None) -> Axes:
+    """How often the predicted class is right, against the probability it was given."""
+    return draw_calibration(Calibration.of(y, probabilities, bins), ax)
+
+
+def draw_confusion(counts: Int[np.ndarray, "k k"], class_names: Sequence[Any] | None, ax: Axes | None) -> Axes:
+    _check_rows(counts)
+    k, labels, ax = len(counts), names(class_names, len(counts), "class_names"), axes(ax)
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.035, 1)), format=PercentFormatter(1))
+    bar.set_label("Share of the true class")
+    bar.outline.set_visible(False)  # type: ignore[operator]
+    ax.set(xlabel="Predicted class", ylabel="True class", title=f"Accuracy {np.trace(counts) / counts.sum():.1%}")
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+
+    cell_points = 0.85 * min(ax.bbox.size) * 72 / ax.figure.dpi / k
+    if k <= _MOST_NAMED:
+        size = min(10, 0.9 * cell_points)
+        crowded = 0.6 * size * max(map(len, labels)) > cell_points
+        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        ax.set_xticks(range(k), labels, fontsize=size, **slant, **LITERAL)
+        ax.set_yticks(range(k), labels, fontsize=size, **LITERAL)
+    if k <= _MOST_COUNTED:
+        size = min(11, 1.5 * cell_points / max(2, len(str(counts.max()))))
+        for row, column in np.argwhere(counts):
+            colour = "white" if shares[row, column] > 0.55 else INK
+            ax.text(column, row, str(counts[row, column]), color=colour, fontsize=size, ha="center", va="center")
+    return ax
+
+
+def draw_calibration(totals: Calibration, ax: Axes | None) -> Axes:
+    _check_rows(totals.count)
+    ax, used, bins = axes(ax), totals.count > 0, len(totals.count)
+    confidence, accuracy = totals.confidence[used], totals.accuracy[used]
+    trials = zip(totals.correct[used].tolist(), totals.count[used].tolist(), strict=True)
+    low, high = np.array([binomtest(*trial).proportion_ci(method="wilson") for trial in trials]).T
+
+    shares = totals.count / totals.count.sum()
+    ax.bar((np.arange(bins) + 0.5) / bins, shares, 0.92 / bins, color="#e3e3e3", label="Rows")
+    ax.plot([0, 1], [0, 1], "--", color=MUTED, linewidth=1, label="Perfect")
+    ax.vlines(confidence, low, high, color=ACCENT, alpha=0.45, linewidth=2, label="95% interval")
+    sizes = 12 + 70 * np.sqrt(shares[used] / shares.max())
+    ax.scatter(confidence, accuracy, sizes, color=ACCENT, clip_on=False, zorder=3, label="Accuracy")
+    ax.set(xlim=(0, 1), ylim=(0, 1.03), aspect="equal", title=f"Calibration error {totals.error:.3f}")
+    ax.set(xlabel="Probability of the predicted class", ylabel="Share")
+    ax.legend(loc="upper left", frameon=False, fontsize="small", handlelength=1.2)
+    return ax
+
+
+def _check_rows(counts: np.ndarray) -> None:
+    if not counts.any():
+        raise ValueError("There are no rows to plot.")
