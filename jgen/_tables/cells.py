@@ -35,11 +35,12 @@ class Coded:
     def __len__(self) -> int:
         return len(self.codes) if self.starts is None else len(self.starts) - 1
 
-    def __getitem__(self, rows: Bool[np.ndarray, " rows"]) -> "Coded":
+    def __getitem__(self, rows: Bool[np.ndarray, " rows"] | slice) -> "Coded":
         if self.starts is None:
             return Coded(self.values, self.codes[rows])
-        lengths = np.diff(self.starts)
-        return Coded(self.values, self.codes[np.repeat(rows, lengths)], _starts(lengths[rows]))
+        lengths, chosen = np.diff(self.starts), np.zeros(len(self), bool)
+        chosen[rows] = True
+        return Coded(self.values, self.codes[np.repeat(chosen, lengths)], _starts(lengths[rows]))
 
     def counts(self) -> Int[np.ndarray, " values"]:
         return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
@@ -137,7 +138,9 @@ def interpret(name: str, kind: Kind, cells: Cells, spelling: Spelling) -> Cells:
 
 def _level(text: str) -> str:
     text = text.strip()
-    # Each program has its own capitals for these.
+    # Each program has its own spelling of truth values and whole numbers.
+    if text.endswith(".0") and text[:-2].isdigit():
+        return text[:-2]
     return text.lower() if text.lower() in ("true", "false") else text
 
 
@@ -174,6 +177,12 @@ def select(batch: Batch, rows: Bool[np.ndarray, " rows"]) -> Batch:
 
 def num_rows(batch: Batch) -> int:
     return len(next(iter(batch.values())))
+
+
+def coded(batch: Batch, name: str) -> Coded:
+    cells = batch[name]
+    assert isinstance(cells, Coded)
+    return cells
 
 
 def _starts(lengths: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " rows+1"]:

@@ -20,7 +20,7 @@ from jgen._families.markov import Markov
 from jgen._families.multinomial import Multinomial
 from jgen._families.poisson import Poisson
 from jgen._families.product import Product
-from jgen._tables.cells import NUMERIC, Batch, Coded, Kind
+from jgen._tables.cells import NUMERIC, Batch, Coded, Kind, coded
 from jgen._tables.kinds import Reading
 
 Vocabulary = dict[str, int]
@@ -49,8 +49,8 @@ class Encoder:
         if not kinds:
             reasons = "; ".join(f"{name!r}: {own.reason}" for name, own in list(readings.items())[:8])
             raise DataError("No column is left to learn from. {reasons}", {"reasons": reasons})
-        coded = [name for name, kind in kinds.items() if kind not in NUMERIC]
-        return Encoder(kinds, {name: {} for name in coded}, dict.fromkeys(coded, 1), order)
+        worded = [name for name, kind in kinds.items() if kind not in NUMERIC]
+        return Encoder(kinds, {name: {} for name in worded}, dict.fromkeys(worded, 1), order)
 
     @property
     def parts(self) -> dict[str, list[str]]:
@@ -60,9 +60,19 @@ class Encoder:
             parts.setdefault(_SHARED_PARTS.get(kind, f"{kind} {name}"), []).append(name)
         return parts
 
+    @property
+    def widths(self) -> dict[str, int | None]:
+        """The number of columns in the input of each part. Sequences have none."""
+
+        def width(names: list[str]) -> int | None:
+            kind = self.kinds[names[0]]
+            return len(names) if kind in _SHARED_PARTS else self.sizes[names[0]] if kind == "text" else None
+
+        return {part: width(names) for part, names in self.parts.items()}
+
     def extended(self, batch: Batch, *, room: bool = False) -> "Encoder":
         """With the new values of `batch`. `room` doubles a size that is too small, so that few shapes compile."""
-        return self.with_values({name: _coded(batch, name).present() for name in self.vocabularies}, room=room)
+        return self.with_values({name: coded(batch, name).present() for name in self.vocabularies}, room=room)
 
     def with_values(self, values: Mapping[str, Iterable[str]], *, room: bool = False) -> "Encoder":
         vocabularies = {name: extend(known, values[name]) for name, known in self.vocabularies.items()}
@@ -105,7 +115,7 @@ class Encoder:
                     return np.stack([self.codes(batch, name) for name in names]).T
                 case "text":
                     return self.counts(batch, names[0])
-            return _sequences(self.codes(batch, names[0]), _coded(batch, names[0]).starts)
+            return _sequences(self.codes(batch, names[0]), coded(batch, names[0]).starts)
 
         return {part: for_part(names) for part, names in self.parts.items()}
 
@@ -113,17 +123,22 @@ class Encoder:
         return np.stack([batch[name] for name in names]).T  # type: ignore[misc]
 
     def codes(self, batch: Batch, name: str) -> Int[np.ndarray, " entries"]:
-        return encode(self.vocabularies[name], _coded(batch, name))
+        return encode(self.vocabularies[name], coded(batch, name))
 
     def counts(self, batch: Batch, name: str) -> scipy.sparse.csr_array:
         """How often each row holds each word or level."""
-        codes, starts = self.codes(batch, name), _coded(batch, name).starts
+        codes, starts = self.codes(batch, name), coded(batch, name).starts
         known = np.concatenate([[0], np.cumsum(codes >= 0)])
         starts = known if starts is None else known[starts]
         shape = len(starts) - 1, self.sizes[name]
         matrix = scipy.sparse.csr_array((np.ones(known[-1], np.int32), codes[codes >= 0], starts), shape)
         matrix.sum_duplicates()
         return matrix
+
+    def unseen(self, batch: Batch) -> dict[str, int]:
+        """For each category, how many cells hold a level outside its vocabulary."""
+        names = self.parts.get("categories", [])
+        return {name: int(((self.codes(batch, name) < 0) & (coded(batch, name).codes >= 0)).sum()) for name in names}
 
     def adopt(self, summary: Summary, source: "Encoder") -> Summary:
         """A summary made through `source`, renumbered for this encoder, which must know all that it knew."""
@@ -155,7 +170,7 @@ class Encoder:
             names = [names[error.place["column"]]]
         if len(names) == 1:
             error = error.reworded(column=repr(names[0]))
-        template = error.template.replace(" of {x}", "").replace("{x}", "{where}")
+        template = error.template.replace("} of {x}", "}").replace("{x}", "{where}").replace(" of x ", " ")
         where = f"column {names[0]!r}" if len(names) == 1 else "the table"
         return type(error)(template, error.place | {"where": where})
 
@@ -173,12 +188,6 @@ def positions(values: Iterable[str], vocabulary: Vocabulary, size: int) -> Int[n
     """The number of each value in `vocabulary`, or −1, padded with −1 to `size`."""
     found = [vocabulary.get(value, -1) for value in values]
     return np.array(found + [-1] * (size - len(found)), np.int32)
-
-
-def _coded(batch: Batch, name: str) -> Coded:
-    cells = batch[name]
-    assert isinstance(cells, Coded)
-    return cells
 
 
 def _sequences(symbols: Int[np.ndarray, " entries"], starts: Any) -> Any:

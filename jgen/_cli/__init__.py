@@ -1,0 +1,70 @@
+"""The `jgen` command. Nothing slow is imported until a command runs."""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from jgen._cli.text import printable
+
+_EXTRAS = {"duckdb", "matplotlib", "narwhals", "pyarrow", "rich", "sklearn", "typer"}
+
+
+def main() -> None:
+    _cache_compilations()
+    # Unwinding removes the draft of a half-written file.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    status = run(sys.argv[1:])
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if status:
+        # What could not be written must not fail again, with a traceback, as Python exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status."""
+    try:
+        from jgen._cli.app import invoke
+
+        status = invoke(list(arguments))
+        sys.stdout.flush()
+        return _fail("Interrupted.", status) if status == 130 else status
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", 130)
+    except BrokenPipeError:
+        return 141
+    except OSError as error:
+        return _fail(": ".join(str(part) for part in (error.filename, error.strerror or error) if part))
+    except ValueError as error:
+        return _fail(str(error))
+    except MemoryError:
+        return _fail("Out of memory. Choose a smaller model, or ignore the columns that have the most values.")
+    except Exception as error:
+        if _interrupted(error):
+            return _fail("Interrupted.", 130)
+        if isinstance(error, ModuleNotFoundError) and (error.name or "").partition(".")[0] in _EXTRAS:
+            return _fail(f'The command needs {error.name}. In the jgen checkout, run: pip install ".[cli]"')
+        raise
+
+
+def _interrupted(error: BaseException | None) -> bool:
+    """Compiled libraries wrap Ctrl-C in errors of their own."""
+    return isinstance(error, KeyboardInterrupt) or (error is not None and _interrupted(error.__context__))
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print(f"jgen: {printable(message)}", file=sys.stderr)
+    return status
+
+
+def _cache_compilations() -> None:
+    """JAX reads these when it is imported. Without a writable cache folder, every run compiles."""
+    with contextlib.suppress(OSError, RuntimeError):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jgen")
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

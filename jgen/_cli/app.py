@@ -1,0 +1,161 @@
+"""The commands' arguments and help. The work is in `commands`, which is slow to import."""
+
+import importlib
+import warnings
+from types import SimpleNamespace
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from jgen._cli import options as o
+from jgen._cli.config import read_run
+
+_RUNS = "A run can be a TOML file whose keys are these names: `jgen {} run.toml`. Flags after it override the file."
+_MODELS = "lda, qda, naive-bayes, logistic or markov"
+
+app = typer.Typer(
+    help="Fit probabilistic classifiers to tables, and predict with them.",
+    epilog="For example: jgen fit penguins.csv --label species -o penguins.jgen",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+
+@app.command(epilog=_RUNS.format("fit"))
+def fit(
+    data: o.Data,
+    label: o.Label,
+    output: o.NewModel,
+    model: Annotated[
+        str | None, Option("--model", metavar="NAME", help=f"{_MODELS}. By default, one that suits.")
+    ] = None,
+    ignore: o.Ignore = None,
+    number: o.Number = None,
+    count: o.Count = None,
+    category: o.Category = None,
+    text: o.Text = None,
+    sequence: o.Sequence = None,
+    tokens: o.Tokens = None,
+    method: o.Method = "mean",
+    alpha: o.Alpha = 1.0,
+    order: o.Order = 1,
+    l2: o.L2 = 1.0,
+    missing: o.Missing = None,
+    decimal: o.Decimal = None,
+    delimiter: o.Delimiter = None,
+    encoding: o.Encoding = "utf-8",
+) -> None:
+    """Fit a model to a table, and say how each column was read."""
+    _run("fit", locals())
+
+
+@app.command(epilog=_RUNS.format("predict"))
+def predict(
+    model_file: o.ModelFile,
+    data: o.Data,
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="FILE", help="A .csv or .parquet file, in place of standard output."),
+    ] = None,
+    missing: o.Missing = None,
+    decimal: o.Decimal = None,
+    delimiter: o.Delimiter = None,
+    encoding: o.Encoding = "utf-8",
+) -> None:
+    """Write a prediction and class probabilities for each row.
+
+    Columns are matched by name, and rows keep their order.
+    """
+    _run("predict", locals())
+
+
+@app.command(epilog=_RUNS.format("evaluate"))
+def evaluate(
+    model_file: o.ModelFile,
+    data: o.Data,
+    label: Annotated[
+        str | None, Option("--label", metavar="COLUMN", help="The truth, if named otherwise than in fit.")
+    ] = None,
+    json: o.Json = False,
+    plot: o.Plot = None,
+    missing: o.Missing = None,
+    decimal: o.Decimal = None,
+    delimiter: o.Delimiter = None,
+    encoding: o.Encoding = "utf-8",
+) -> None:
+    """Score a model: accuracy, log-loss, confusion and calibration."""
+    _run("evaluate", locals())
+
+
+@app.command(epilog=_RUNS.format("compare"))
+def compare(
+    data: o.Data,
+    label: o.Label,
+    model: Annotated[
+        list[str] | None, Option("--model", metavar="NAME", help=f"Only these, repeated: {_MODELS}.")
+    ] = None,
+    folds: Annotated[int, Option("--folds", min=2, help="How many stratified folds.")] = 5,
+    seed: Annotated[int, Option("--seed", min=0, help="Shuffles the rows into folds.")] = 0,
+    json: o.Json = False,
+    plot: o.Plot = None,
+    ignore: o.Ignore = None,
+    number: o.Number = None,
+    count: o.Count = None,
+    category: o.Category = None,
+    text: o.Text = None,
+    sequence: o.Sequence = None,
+    tokens: o.Tokens = None,
+    method: o.Method = "mean",
+    alpha: o.Alpha = 1.0,
+    order: o.Order = 1,
+    l2: o.L2 = 1.0,
+    missing: o.Missing = None,
+    decimal: o.Decimal = None,
+    delimiter: o.Delimiter = None,
+    encoding: o.Encoding = "utf-8",
+) -> None:
+    """Cross-validate every model that applies to a table.
+
+    DATA may also be sklearn:digits, sklearn:iris, sklearn:wine or sklearn:breast_cancer, whose label is target.
+    """
+    _run("compare", locals())
+
+
+@app.command(epilog=_RUNS.format("merge"))
+def merge(
+    models: Annotated[list[str], Argument(metavar="MODEL", help="Files that fit or merge wrote.")],
+    output: o.NewModel,
+) -> None:
+    """Pool models fitted at different sites into one.
+
+    The result is the model of all their rows, even if they saw different classes, categories or words.
+    """
+    _run("merge", locals())
+
+
+@app.command(epilog=_RUNS.format("show"))
+def show(model_file: o.ModelFile) -> None:
+    """List a model's columns and classes, and what tells them apart."""
+    _run("show", locals())
+
+
+def invoke(arguments: list[str]) -> int:
+    group: Any = typer.main.get_command(app)
+    defaults = {}
+    if len(arguments) > 1 and arguments[0] in group.commands and arguments[1].endswith(".toml"):
+        defaults[arguments[0]] = read_run(arguments.pop(1), group.commands[arguments[0]].params)
+    try:
+        group.main(arguments, "jgen", default_map=defaults)
+    except SystemExit as end:
+        return int(end.code or 0)
+    return 0
+
+
+def _run(name: str, given: dict[str, Any]) -> None:
+    commands = importlib.import_module("jgen._cli.commands")
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *place: commands.note(str(message))
+        getattr(commands, name)(SimpleNamespace(**given))

@@ -1,0 +1,51 @@
+"""A run written as a TOML file, whose keys are the command's arguments and options."""
+
+import difflib
+import glob
+import os
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+_PATHS = ("output", "plot", "model_file", "models")
+
+
+def read_run(path: str, parameters: Sequence[Any]) -> dict[str, Any]:
+    """The file's values, as defaults for `parameters`. Paths are relative to the file."""
+    try:
+        run = tomllib.loads(Path(path).read_text("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"{path} is not valid TOML: {error}") from None
+    by_key = {_key(parameter): parameter for parameter in parameters}
+    defaults = {}
+    for key, value in run.items():
+        if key not in by_key:
+            close = difflib.get_close_matches(key, by_key, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(by_key)}."
+            raise ValueError(f"{path} has the unknown key {key!r}. {hint}")
+        parameter = by_key[key]
+        several = parameter.multiple or parameter.nargs == -1
+        values = value if several and isinstance(value, list) else [value]
+        if any(isinstance(own, list | dict) for own in values):
+            raise ValueError(f"In {path}, {key} must be {'a value or a list of values' if several else 'one value'}.")
+        # As text, they are checked and converted just as flags are.
+        texts = [_located(parameter.name, str(own), os.path.dirname(path)) for own in values]
+        defaults[parameter.name] = texts if several else texts[0]
+    return defaults
+
+
+def _key(parameter: Any) -> str:
+    return (
+        parameter.opts[0].removeprefix("--")
+        if parameter.opts[0].startswith("--")
+        else parameter.name.removesuffix("_file")
+    )
+
+
+def _located(name: str, value: str, folder: str) -> str:
+    is_path = name in _PATHS or (name == "label" and value.endswith(".npy"))
+    if not is_path and (name != "data" or value.startswith("sklearn:")):
+        return value
+    path = os.path.join(folder, os.path.expanduser(value))
+    return path if is_path or os.path.exists(path) else os.path.join(glob.escape(folder), os.path.expanduser(value))

@@ -1,0 +1,46 @@
+"""The arguments and options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def _columns(flag: str, text: str) -> object:
+    return Option(flag, metavar="COLUMN", help=text)
+
+
+Data = Annotated[
+    list[str],
+    Argument(metavar="DATA", help="CSV, TSV (also .gz or .zst), Parquet or .npy files, folders or globs."),
+]
+ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file that fit or merge wrote.")]
+Label = Annotated[str, _columns("--label", "The column to predict. For .npy data: its number, or a .npy file.")]
+NewModel = Annotated[str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")]
+Json = Annotated[bool, Option("--json/--no-json", help="Print JSON instead of tables.", show_default=False)]
+Plot = Annotated[str | None, Option("--plot", metavar="FILE", help="Draw the result in a .png, .svg or .pdf file.")]
+
+Ignore = Annotated[list[str] | None, _columns("--ignore", "Leave a column out. Repeat these options for more columns.")]
+Number = Annotated[list[str] | None, _columns("--number", "Read a column as measurements.")]
+Count = Annotated[list[str] | None, _columns("--count", "Read a column as Poisson counts.")]
+Category = Annotated[list[str] | None, _columns("--category", "Read a column as categories.")]
+Text = Annotated[list[str] | None, _columns("--text", "Read a column as free text, by counting its words.")]
+Sequence = Annotated[list[str] | None, _columns("--sequence", "Read a column as sequences of characters.")]
+Tokens = Annotated[list[str] | None, _columns("--tokens", "Read a column as sequences of words.")]
+
+Method = Annotated[str, Option("--method", metavar="NAME", help="The estimate: ml, map, mean or predictive.")]
+Alpha = Annotated[float, Option("--alpha", help="The prior's pseudo-count of each level, word or symbol.")]
+Order = Annotated[int, Option("--order", min=0, help="How many earlier symbols a Markov chain looks at.")]
+L2 = Annotated[float, Option("--l2", min=0, help="The penalty of logistic regression.")]
+
+Missing = Annotated[
+    list[str] | None,
+    Option("--missing", metavar="TEXT", help="What marks a missing cell, in place of NA, NULL, ? and the like."),
+]
+Decimal = Annotated[
+    str | None,
+    Option("--decimal", metavar="MARK", help="The decimal mark, '.' or ','. The other then marks thousands."),
+]
+Delimiter = Annotated[
+    str | None, Option("--delimiter", metavar="CHAR", help="What separates cells, if not a comma, tab, ; or |.")
+]
+Encoding = Annotated[str, Option("--encoding", metavar="NAME", help="utf-8, utf-16 or latin-1.")]

@@ -1,0 +1,141 @@
+"""What the commands print. Results go to standard output, and notes to standard error."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from jgen._cli.text import counted, printable, shortened
+from jgen._tables.assessment import Scores
+from jgen._tables.classifier import TableClassifier
+from jgen._tables.contrasts import contrasts
+from jgen._tables.kinds import Reading
+
+Results = Mapping[str, tuple[Scores, float]]
+
+_VALUES = {"category": "level", "text": "word", "sequence": "symbol", "tokens": "symbol"}
+_MOST_LINES, _MOST_CONTRASTS, _MOST_IN_MATRIX = 40, 15, 12
+
+
+def note(text: str) -> None:
+    print(f"Note: {printable(text)}", file=sys.stderr)
+
+
+def line(text: str, gap: bool = False) -> None:
+    print("\n" * gap + printable(text))
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join([*map(shortened, names[:most]), *["…"] * (len(names) > most)])
+
+
+def model(table: TableClassifier, readings: Mapping[str, Reading], gaps: Mapping[str, int] | None = None) -> None:
+    rows, classes = sum(table.class_rows), counted(len(table.classes), "class")
+    line(f"{table.recipe.name} for {table.label!r}: {counted(rows, 'row')}, {classes}")
+    _columns(readings, table.encoder.vocabularies, gaps or {})
+    counts = zip(table.classes, table.class_rows, strict=True)
+    _table(["Class", ">Rows", ">Share"], [(name, f"{count:,}", f"{count / rows:.1%}") for name, count in counts])
+    if table.imputed:
+        line("Missing numbers were handled by EM.", gap=True)
+
+
+def differences(table: TableClassifier) -> None:
+    ranked, signs = contrasts(table)
+    if ranked:
+        rows = [(own.column, f"{own.strength:.2f}", own.detail) for own in ranked[:_MOST_CONTRASTS]]
+        _table(["Tells classes apart", ">Strength", "Most of all"], rows)
+    for source, features in signs:
+        _table(["Class", f"Signs in {source}"], zip(table.classes, (listed(own, 10) for own in features), strict=True))
+
+
+def scores(found: Scores, as_json: bool) -> None:
+    bins, classes, matrix = found.calibration, found.classes, found.confusion
+    used = [
+        (i, int(count), float(bins.confidence[i]), float(bins.accuracy[i]))
+        for i, count in enumerate(bins.count)
+        if count
+    ]
+    if as_json:
+        keys = "from", "to", "rows", "confidence", "accuracy"
+        calibration = [dict(zip(keys, (i / 10, (i + 1) / 10, *rest), strict=True)) for i, *rest in used]
+        details = {"classes": classes, "confusion": matrix.tolist(), "calibration": calibration}
+        return print(json.dumps({"rows": found.rows, **_totals(found), **details}))
+    line(f"{counted(found.rows, 'row')}: accuracy {found.accuracy:.2%}, log-loss {found.log_loss:.4f}")
+    if len(classes) <= _MOST_IN_MATRIX:
+        rows = [(name, *(f"{count:,}" for count in own)) for name, own in zip(classes, matrix, strict=True)]
+        _table(["True \\ predicted", *(f">{name}" for name in classes)], rows)
+    else:
+        mistakes = [(*pair, f"{count:,}") for pair, count in found.pairs.most_common() if pair[0] != pair[1]]
+        line("The commonest mistakes follow. --json and --plot give the whole confusion matrix.", gap=True)
+        _table(["True", "Predicted", ">Rows"], mistakes[:_MOST_CONTRASTS])
+    rows = [
+        (f"{i / 10:.1f} to {(i + 1) / 10:.1f}", f"{n:,}", f"{said:.1%}", f"{right:.1%}") for i, n, said, right in used
+    ]
+    _table(["Top probability", ">Rows", ">Mean", ">Accuracy"], rows)
+    line(f"Calibration error {bins.error:.4f}", gap=True)
+
+
+def comparison(results: Results, readings: Mapping[str, Reading], folds: int, as_json: bool) -> None:
+    first = next(iter(results.values()))[0]
+    if as_json:
+        models = [{"model": name, **_totals(own), "seconds": seconds} for name, (own, seconds) in results.items()]
+        kinds = {name: own.kind for name, own in readings.items()}
+        return print(json.dumps({"rows": first.rows, "folds": folds, "columns": kinds, "models": models}))
+    line(f"{folds}-fold cross-validation: {counted(first.rows, 'row')}, {counted(len(first.classes), 'class')}")
+    _columns(readings, {}, {})
+    rows = [
+        (name, f"{own.accuracy:.2%}", f"{own.log_loss:.4f}", f"{own.calibration.error:.4f}", f"{seconds:.3f}")
+        for name, (own, seconds) in results.items()
+    ]
+    _table(["Model", ">Accuracy", ">Log-loss", ">Calibration error", ">Seconds a fold"], rows)
+
+
+def _totals(found: Scores) -> dict[str, float]:
+    return {"accuracy": found.accuracy, "log_loss": found.log_loss, "calibration_error": found.calibration.error}
+
+
+def _columns(readings: Mapping[str, Reading], vocabularies: Mapping[str, Any], gaps: Mapping[str, int]) -> None:
+    """A long table is cut short by joining neighbours that were read alike."""
+    groups: list[tuple[list[str], Reading]] = []
+    for name, reading in readings.items():
+        if len(readings) > _MOST_LINES and groups and groups[-1][1] == reading:
+            groups[-1][0].append(name)
+        else:
+            groups.append(([name], reading))
+
+    def row(names: list[str], reading: Reading) -> tuple[str, ...]:
+        details = [reading.reason] if reading.reason else []
+        if len(names) > 1:
+            details.append(counted(len(names), "column"))
+        elif names[0] in vocabularies:
+            values = list(vocabularies[names[0]])
+            examples = f": {listed(values)}" if reading.kind == "category" else ""
+            details.append(counted(len(values), _VALUES[reading.kind]) + examples)
+        if missing := sum(gaps.get(name, 0) for name in names):
+            details.append(f"{missing:,} missing")
+        shown = names[0] if len(names) == 1 else f"{shortened(names[0])} … {shortened(names[-1])}"
+        return shown, "left out" if reading.kind == "ignore" else reading.kind, "; ".join(details)
+
+    _table(["Column", "Read as", ""], [row(*group) for group in groups], len(groups))
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], most: int = _MOST_LINES) -> None:
+    """A heading that starts with > is right-aligned. `Text` keeps brackets from being read as markup."""
+    columns = [
+        Column(Text(printable(own.removeprefix(">"))), justify="right" if own[:1] == ">" else "left", overflow="fold")
+        for own in headings
+    ]
+    table, rows = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), list(rows)
+    for row in rows[:most]:
+        table.add_row(*(Text(printable(shortened(cell, 200))) for cell in row))
+    if len(rows) > most:
+        table.add_row(f"and {len(rows) - most:,} more")
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    with console.capture() as captured:
+        console.print(table)
+    print("", *map(str.rstrip, captured.get().splitlines()), sep="\n")

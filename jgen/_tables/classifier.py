@@ -1,0 +1,111 @@
+"""A model that knows its columns and its labels."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, get_args
+
+import numpy as np
+from jaxtyping import Float, Shaped
+
+from jgen._core.errors import DataError
+from jgen._driver.models import Classifier, LogisticClassifier
+from jgen._tables.cells import USUAL_MISSING, Batch, Kind, Spelling, num_rows
+from jgen._tables.design import Design
+from jgen._tables.encoder import Encoder
+from jgen._tables.frames import read_frame
+from jgen._tables.kinds import Reading
+from jgen._tables.recipe import Recipe
+
+_MOST_OUTPUT_CELLS = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class TableClassifier:
+    """What `jgen fit` saves. It predicts on a pandas, Polars or Arrow data frame, matching columns by name.
+
+    `missing` are the texts that mean a missing cell, if not the usual ones. `imputed` says that the
+    summary holds expected values in place of missing cells, which makes it unfit for merging.
+    """
+
+    model: Classifier | LogisticClassifier
+    recipe: Recipe
+    encoder: Encoder
+    label: str
+    classes: tuple[str, ...]
+    class_rows: tuple[int, ...]
+    ignored: dict[str, str]
+    missing: tuple[str, ...] | None = None
+    design: Design | None = None
+    imputed: bool = False
+
+    def predict(self, frame: Any) -> Shaped[np.ndarray, " n"]:
+        """The likeliest label of each row, as the text that the training table held."""
+        return np.array(self.classes, object)[self.predict_log_proba(frame).argmax(1)]
+
+    def predict_proba(self, frame: Any) -> Float[np.ndarray, "n k"]:
+        """A column for each of `classes`."""
+        return np.exp(self.predict_log_proba(frame))
+
+    def predict_log_proba(self, frame: Any) -> Float[np.ndarray, "n k"]:
+        batch = read_frame(frame, self.encoder.kinds, Spelling(USUAL_MISSING if self.missing is None else self.missing))
+        for name, count in self.encoder.unseen(batch).items():
+            if 2 * count > num_rows(batch):
+                message = f"Most cells of {name!r} hold levels that the model never saw, which count as missing."
+                warnings.warn(f"{message} Was it read with another type?", stacklevel=3)
+        return np.concatenate([np.empty((0, len(self.classes))), *(own for _, own in self.pieces(batch, 0))])
+
+    def pieces(self, batch: Batch, first_row: int) -> Iterator[tuple[Batch, Float[np.ndarray, "n k"]]]:
+        """Consecutive parts of a batch, each with log-probabilities of a bounded size."""
+        size = _MOST_OUTPUT_CELLS // len(self.classes)
+        for start in range(0, num_rows(batch), size):
+            piece = {name: cells[start : start + size] for name, cells in batch.items()}
+            x = self.encoder.encode(piece) if self.design is None else self.design.matrix(self.encoder, piece)
+            try:
+                yield piece, np.asarray(self.model.predict_log_proba(x))
+            except DataError as error:
+                raise self.encoder.explain(error).reworded(row=first_row + start + error.place.get("row", 0)) from None
+
+    @property
+    def readings(self) -> dict[str, Reading]:
+        used = {name: Reading(kind) for name, kind in self.encoder.kinds.items()}
+        return used | {name: Reading("ignore", reason) for name, reason in self.ignored.items()}
+
+    def metadata(self) -> dict[str, Any]:
+        """Everything but `model`, as JSON."""
+        columns: list[dict[str, Any]] = [{"name": name, "kind": kind} for name, kind in self.encoder.kinds.items()]
+        for column in columns:
+            if column["name"] in self.encoder.vocabularies:
+                column["values"] = list(self.encoder.vocabularies[column["name"]])
+        return {
+            "recipe": asdict(self.recipe),
+            "label": self.label,
+            "classes": self.classes,
+            "class_rows": self.class_rows,
+            "columns": columns,
+            "ignored": self.ignored,
+            "missing": self.missing,
+            "design": self.design and asdict(self.design),
+            "imputed": self.imputed,
+        }
+
+    @staticmethod
+    def restore(model: Any, record: dict[str, Any]) -> "TableClassifier":
+        recipe, columns = Recipe(**record["recipe"]), record["columns"]
+        kinds = {column["name"]: column["kind"] for column in columns}
+        vocabularies = {own["name"]: {v: i for i, v in enumerate(own["values"])} for own in columns if "values" in own}
+        encoder = Encoder(kinds, vocabularies, {}, recipe.order).trimmed()
+        if not set(kinds.values()) <= set(get_args(Kind)) or len(record["classes"]) != model.num_classes:
+            raise ValueError("its columns or classes do not match its model")
+        return TableClassifier(
+            model,
+            recipe,
+            encoder,
+            record["label"],
+            tuple(record["classes"]),
+            tuple(record["class_rows"]),
+            record["ignored"],
+            None if record["missing"] is None else tuple(record["missing"]),
+            record["design"] and Design(**record["design"]),
+            record["imputed"],
+        )

@@ -1,0 +1,90 @@
+"""The models that a table can be given, and which of them suit it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import get_args
+
+from jgen._core.errors import DataError
+from jgen._families.base import Method
+from jgen._families.product import Product
+from jgen._tables.encoder import Encoder
+from jgen._tables.kinds import Reading, with_fallbacks
+
+MODELS = ("lda", "qda", "naive-bayes", "logistic", "markov")
+CHAINS = ("sequence", "tokens")
+
+_COVARIANCES = {"lda": "tied", "qda": "full"}
+# In numbers. A fit holds several copies of a summary, at 16 bytes a number.
+_MODEST_CELLS, _MOST_CELLS = 2**22, 2**26
+_FEW_NUMBERS = 8
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model's name and settings."""
+
+    name: str
+    method: Method = "mean"
+    alpha: float = 1.0
+    order: int = 1
+    l2: float = 1.0
+
+    def __post_init__(self) -> None:
+        for what, value, choices in ("model", self.name, MODELS), ("method", self.method, get_args(Method)):
+            if value not in choices:
+                raise ValueError(f"The {what} must be one of {', '.join(choices)}, not {value!r}.")
+
+    @property
+    def covariance(self) -> str:
+        return _COVARIANCES.get(self.name, "diag")
+
+    def family(self, encoder: Encoder, num_classes: int) -> Product:
+        family = encoder.family(self.covariance, self.alpha)
+        if (cells := family.cells(encoder.widths, num_classes)) > _MOST_CELLS:
+            raise ValueError(
+                f"{self.name} would need {cells:,} numbers for this table, and the limit is {_MOST_CELLS:,}. "
+                "Choose a smaller model or a lower order, or ignore the columns that have the most values."
+            )
+        return family
+
+    def usable(self, readings: Mapping[str, Reading]) -> dict[str, Reading]:
+        """`readings`, without the columns that this model cannot use."""
+        readings = dict(readings)
+        if self.name == "markov":
+            if not any(own.kind in CHAINS for own in readings.values()):
+                readings = with_fallbacks(readings)
+            readings = _without(readings, {own.kind for own in readings.values()} - {*CHAINS}, "not a sequence")
+        if self.name == "logistic":
+            readings = _without(readings, {*CHAINS}, "logistic regression takes no sequences")
+        kinds = {own.kind for own in readings.values()}
+        if self.name == "markov" and kinds <= {"ignore"}:
+            raise DataError("markov needs a column of sequences. Name one with --sequence or --tokens.")
+        if self.name in _COVARIANCES and "number" not in kinds:
+            raise DataError(f"{self.name} needs a column of numbers. Use --model naive-bayes, or --number COLUMN.")
+        return readings
+
+
+def suitable(readings: Mapping[str, Reading], num_classes: int) -> list[str]:
+    """The models that apply, with the default first.
+
+    That is qda where it is affordable, as its prior shrinks it to lda unless the data say otherwise. A mixed
+    table with few numbers has few correlations to gain, and gets naive Bayes, which merges despite missing cells.
+    """
+    kinds = Counter(own.kind for own in readings.values() if own.kind != "ignore")
+    numbers, only_chains = kinds["number"], kinds.keys() <= {*CHAINS}
+    applies = {
+        "qda": numbers > 1 and num_classes * numbers**2 <= _MODEST_CELLS,
+        "lda": numbers > 1 and numbers**2 <= _MODEST_CELLS,
+        "naive-bayes": not only_chains,
+        "logistic": not only_chains,
+        "markov": only_chains or any(kinds[kind] for kind in CHAINS),
+    }
+    names = [name for name in applies if applies[name]]
+    mixed = len(kinds) > 1 and numbers <= _FEW_NUMBERS
+    return sorted(names, key=lambda name: not (mixed and name == "naive-bayes"))
+
+
+def _without(readings: dict[str, Reading], kinds: set[str], reason: str) -> dict[str, Reading]:
+    kinds = kinds - {"ignore"}
+    return {name: Reading("ignore", reason) if own.kind in kinds else own for name, own in readings.items()}

@@ -1,0 +1,86 @@
+"""A summary whose classes and vocabularies grow as rows, or other summaries, arrive."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jgen._classifiers.summary import Summary
+from jgen._core.errors import DataError
+from jgen._driver.pipeline import merge, summarize
+from jgen._tables.cells import Batch, coded, missing_rows
+from jgen._tables.encoder import Encoder, Vocabulary, encode, extend, positions
+from jgen._tables.labels import in_order, with_labels
+from jgen._tables.recipe import Recipe
+
+_take_classes = jax.jit(Summary.take_classes)
+
+
+@dataclass
+class Running:
+    """Sizes are exact for the first batch and double after it, so that a long stream compiles few programs."""
+
+    recipe: Recipe
+    encoder: Encoder
+    classes: Vocabulary = field(default_factory=dict)
+    summary: Summary | None = None
+
+    def learn(self, batch: Batch, label: str) -> None:
+        """Take in the values and labels of a batch, but not yet its rows."""
+        classes = with_labels(self.classes, coded(batch, label), label)
+        size = 0 if self.summary is None else self.summary.num_classes
+        size = size if len(classes) <= size else max(len(classes), 2 * size)
+        self._renumber(self.encoder.extended(batch, room=self.summary is not None), classes, size)
+
+    def add_rows(self, batch: Batch, label: str) -> None:
+        size = len(self.classes) if self.summary is None else self.summary.num_classes
+        x, y = self.encoded(batch, label)
+        self._add(summarize(self.recipe.family(self.encoder, size), x, y, num_classes=size))
+
+    def needs_em(self, batch: Batch) -> bool:
+        """Whether a number is missing, under a covariance that cannot skip it."""
+        correlated = self.encoder.parts["numbers"] if self.recipe.covariance != "diag" else ()
+        return any(missing_rows(batch[name]).any() for name in correlated)
+
+    def encoded(self, batch: Batch, label: str) -> tuple[dict[str, Any], np.ndarray]:
+        return self.encoder.encode(batch), encode(self.classes, coded(batch, label))
+
+    def absorb(self, other: "Running") -> None:
+        classes = extend(self.classes, other.classes)
+        self._renumber(self.encoder.with_values(other.encoder.vocabularies), classes, len(classes))
+        assert other.summary is not None
+        self._add(_renumbered(other.summary, other, self.encoder, classes, len(classes)))
+
+    def finish(self) -> None:
+        """Put the classes in order, and give up the room to grow."""
+        classes = {name: i for i, name in enumerate(in_order(self.classes))}
+        self._renumber(self.encoder.trimmed(), classes, len(classes))
+
+    @contextlib.contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Name the column and the class in an error."""
+        try:
+            yield
+        except DataError as error:
+            if "label" in error.place:
+                error = error.reworded(label=repr(list(self.classes)[error.place["label"]]))
+            raise self.encoder.explain(error) from None
+
+    def _add(self, summary: Summary) -> None:
+        self.summary = summary if self.summary is None else merge(self.summary, summary)
+
+    def _renumber(self, encoder: Encoder, classes: Vocabulary, size: int) -> None:
+        # This refuses a model that is too large before it takes any memory.
+        self.recipe.family(encoder, size)
+        if self.summary is not None:
+            self.summary = _renumbered(self.summary, self, encoder, classes, size)
+        self.encoder, self.classes = encoder, classes
+
+
+def _renumbered(summary: Summary, source: Running, encoder: Encoder, classes: Vocabulary, size: int) -> Summary:
+    if size != summary.num_classes or not source.classes.items() <= classes.items():
+        summary = _take_classes(summary, positions(classes, source.classes, size))
+    return encoder.adopt(summary, source.encoder)
