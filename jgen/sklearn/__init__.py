@@ -12,6 +12,8 @@ from jgen.sklearn._counts import BernoulliNB, ComplementNB, MultinomialNB
 from jgen.sklearn._discriminant import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from jgen.sklearn._gaussian import GaussianNB
 from jgen.sklearn._logistic import LogisticRegression
+from jgen.sklearn._markov import MarkovClassifier
+from jgen.sklearn._mixed import MixedNB
 
 __all__ = [
     "BernoulliNB",
@@ -20,6 +22,8 @@ __all__ = [
     "GaussianNB",
     "LinearDiscriminantAnalysis",
     "LogisticRegression",
+    "MarkovClassifier",
+    "MixedNB",
     "MultinomialNB",
     "QuadraticDiscriminantAnalysis",
 ]

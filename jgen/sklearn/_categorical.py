@@ -31,7 +31,7 @@ class CategoricalNB(Discrete):
     [[0.667, 0.333]]
     """
 
-    _accepts_negative = False
+    _accepts_negative, _alpha_by_column = False, False
 
     n_categories_: Int[np.ndarray, " d"]
 
@@ -62,8 +62,6 @@ class CategoricalNB(Discrete):
         return np.split(flat, self.n_categories_.cumsum()[:-1], axis=1)
 
     def _family(self, alpha: Any) -> Family:
-        if not isinstance(alpha, float):
-            raise ValueError(f"alpha must be a single number, not {self.alpha!r}.")
         return family_of(Categorical, alpha)
 
     def _data(self, recipe: Recipe, batch: Batch) -> Dataset:

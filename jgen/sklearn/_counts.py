@@ -5,7 +5,7 @@ import functools
 import numbers
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 import scipy.sparse
@@ -15,17 +15,19 @@ from sklearn.utils import Tags
 from jgen._classifiers import outputs, scores
 from jgen._core.checks import first_index, non_negative
 from jgen._core.errors import DataError
-from jgen._families.base import Family
+from jgen._families.base import Family, Method
 from jgen._families.bernoulli import Bernoulli
 from jgen._families.complement import Complement
 from jgen._families.multinomial import Multinomial
-from jgen.sklearn._generative import NaiveBayes, normalised
+from jgen.sklearn._generative import NaiveBayes, checked_priors
 from jgen.sklearn._state import Recipe, exact, fitted, log
 
 _SMALLEST_ALPHA = 1e-10
 
 
 class Discrete(NaiveBayes):
+    _alpha_by_column: ClassVar[bool] = True
+
     def __init__(
         self,
         *,
@@ -47,7 +49,8 @@ class Discrete(NaiveBayes):
 
     def _recipe(self) -> Recipe:
         self._require_one_of("fit_prior", (True, False))
-        class_prior = normalised(self.class_prior, "class_prior")
+        self._require_one_of("method", get_args(Method))
+        class_prior = checked_priors(self.class_prior, "class_prior", len(self.classes_))
         if class_prior is None and not self.fit_prior:
             class_prior = np.full(len(self.classes_), 1 / len(self.classes_))
         alpha = self._alpha()
@@ -57,7 +60,9 @@ class Discrete(NaiveBayes):
 
     def _alpha(self) -> Float[np.ndarray, "..."]:
         alpha = non_negative(self.alpha, "alpha")
-        if alpha.shape not in ((), (self.n_features_in_,)):
+        if alpha.ndim and not self._alpha_by_column:
+            raise ValueError(f"alpha must be a single number, not {self.alpha!r}.")
+        if alpha.ndim and alpha.shape != (self.n_features_in_,):
             raise ValueError(
                 f"alpha must be a number, or one for each of {self.n_features_in_} columns, not of shape {alpha.shape}."
             )
@@ -158,8 +163,8 @@ class ComplementNB(Discrete):
         self._require_one_of("norm", (True, False))
         return family_of(Complement, alpha, normalise=bool(self.norm))
 
-    def _checked_recipe(self) -> Recipe:
-        recipe = super()._checked_recipe()
+    def _recipe(self) -> Recipe:
+        recipe = super()._recipe()
         self._unused_prior = recipe.class_prior
         return recipe._replace(class_prior=np.full(len(self.classes_), 1 / len(self.classes_)))
 

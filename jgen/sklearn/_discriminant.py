@@ -16,7 +16,7 @@ from jgen._driver.fit import fit
 from jgen._families.gaussian.projection import Projection
 from jgen.sklearn._estimator import Batch
 from jgen.sklearn._gaussian import gaussian, methods_for
-from jgen.sklearn._generative import Generative, normalised
+from jgen.sklearn._generative import Generative, checked_priors
 from jgen.sklearn._state import Recipe, State, fitted
 
 _TOL = 1e-4
@@ -51,7 +51,8 @@ class Discriminant(Generative):
         self._require_default("covariance_estimator", None, 'use shrinkage="auto" or a number')
         self._require_one_of("solver", ("svd", "lsqr", "eigen"))
         family = gaussian(covariance, shrinkage=shrinkage, shrinkage_target=target)
-        return Recipe(family, methods_for(self.method, self.shrinkage), normalised(self.priors, "priors"))
+        priors = checked_priors(self.priors, "priors", len(self.classes_))
+        return Recipe(family, methods_for(self.method, self.shrinkage), priors)
 
     def _fixed_shrinkage(self) -> float | None:
         if isinstance(self.shrinkage, numbers.Real):

@@ -74,7 +74,7 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
     def _evaluate(self, output: Output, X: Any, rule: Any = None, *, writable: bool = True) -> np.ndarray:
         state = self._fitted_state()
         try:
-            values = np.asarray(evaluate(state.model, output, self._read(X, reset=False), rule))
+            values = np.asarray(evaluate(state.model, output, self._query(X), rule))
         except DataError as error:
             raise self._named(error) from None
         return values.copy() if writable and not values.flags.writeable else values
@@ -82,6 +82,9 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
     def _decision(self, output: Output, X: Any) -> np.ndarray:
         self._fitted_state()
         return self._evaluate(scores.log_odds if len(self.classes_) == 2 else output, X)
+
+    def _query(self, X: Any) -> Any:
+        return self._read(X, reset=False)
 
     def _read(self, X: Any, *, reset: bool) -> Any:
         """X as the core takes it. With `reset` its columns are noted, and otherwise checked."""
@@ -95,11 +98,11 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
             X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
         return validate_data(self, X, reset=reset, accept_sparse=sparse, ensure_all_finite=False)
 
-    def _labelled(self, x: Any, num_rows: int, y: Any, sample_weight: Any, declared: Any = None) -> Batch:
+    def _labelled(self, x: Any, y: Any, sample_weight: Any, declared: Any = None) -> Batch:
         """Sets `classes_`, to the `declared` ones or else those of `y`."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        classes, codes = _labels.encode(y)
+        (classes, codes), num_rows = _labels.encode(y), x.shape[0]
         if len(codes) != num_rows:
             raise DataError(f"X and y have inconsistent numbers of samples: {num_rows} and {len(codes)}.")
         if declared is not None:
@@ -158,4 +161,4 @@ def _is_plain(X: Any) -> bool:
 
 def needs_float64(x: Any) -> bool:
     """Integers count as float64, as in scikit-learn."""
-    return any(part.dtype.kind != "f" or part.dtype.itemsize > 4 for part in jax.tree.leaves(x))
+    return x.dtype.kind != "f" or x.dtype.itemsize > 4

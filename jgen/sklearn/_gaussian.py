@@ -13,7 +13,7 @@ from jgen._core.checks import non_negative
 from jgen._families.base import Method
 from jgen._families.gaussian import Gaussian
 from jgen._families.gaussian.columns import describe
-from jgen.sklearn._generative import NaiveBayes
+from jgen.sklearn._generative import NaiveBayes, checked_priors
 from jgen.sklearn._state import Recipe, fitted
 
 # Building a family takes a good part of a small fit.
@@ -66,7 +66,8 @@ class GaussianNB(NaiveBayes):
         return float(self._state.recipe.family.ridge or 0)
 
     def _recipe(self) -> Recipe:
-        return Recipe(gaussian("diag"), methods_for(self.method), self.priors)
+        priors = checked_priors(self.priors, "priors", len(self.classes_), rescale=False)
+        return Recipe(gaussian("diag"), methods_for(self.method), priors)
 
     def _adjusted(self, recipe: Recipe, summary: Summary) -> Recipe:
         if self.var_smoothing is None:

@@ -2,6 +2,7 @@
 
 import abc
 import warnings
+from collections.abc import Set
 from typing import Any, Self
 
 import jax
@@ -15,7 +16,6 @@ from jgen._driver.dataset import Dataset
 from jgen._driver.models import Classifier
 from jgen._driver.pipeline import (
     check_summary,
-    checked_options,
     estimate_checked,
     merge,
     summarize_unchecked,
@@ -32,9 +32,9 @@ class Generative(Estimator):
         """Fit from scratch. A weight counts its row that many times."""
         with self._all_or_nothing():
             x = self._read(X, reset=True)
-            batch = self._labelled(x, x.shape[0], y, sample_weight)
+            batch = self._labelled(x, y, sample_weight)
             with jax.enable_x64(needs_float64(x)):
-                self._state = self._fit(self._checked_recipe(), batch)
+                self._state = self._fit(self._recipe(), batch)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -46,9 +46,9 @@ class Generative(Estimator):
             earlier = self._state.summary if self.__sklearn_is_fitted__() else None
             declared = self._declared(classes)
             x = self._read(X, reset=earlier is None)
-            batch = self._labelled(x, x.shape[0], y, sample_weight, declared)
+            batch = self._labelled(x, y, sample_weight, declared)
             with jax.enable_x64(needs_float64(x) if earlier is None else earlier.dtype == np.float64):
-                self._state = self._add(self._checked_recipe(), batch, earlier)
+                self._state = self._add(self._recipe(), batch, earlier)
         return self
 
     @fitted
@@ -64,10 +64,6 @@ class Generative(Estimator):
     @abc.abstractmethod
     def _recipe(self) -> Recipe:
         """What the parameters ask for. `classes_` and `n_features_in_` are set."""
-
-    def _checked_recipe(self) -> Recipe:
-        family, methods, class_prior = self._recipe()
-        return Recipe(family, methods, checked_options(methods[0], class_prior, len(self.classes_)))
 
     def _data(self, recipe: Recipe, batch: Batch) -> Dataset:
         return training_data(recipe.family, *batch, len(self.classes_))
@@ -88,7 +84,7 @@ class Generative(Estimator):
         return State(None, summary, self._adjusted(recipe, summary))
 
     def _declared(self, classes: Any) -> _labels.Classes:
-        given = None if classes is None else _labels.encode(classes)[0]
+        given = None if classes is None else _labels.encode(list(classes) if isinstance(classes, Set) else classes)[0]
         if not self.__sklearn_is_fitted__():
             if given is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
@@ -114,12 +110,14 @@ def merged(earlier: Summary | None, data: Dataset) -> Summary:
     return summary
 
 
-def normalised(priors: Any, name: str) -> Float[np.ndarray, " k"] | None:
+def checked_priors(priors: Any, name: str, num_classes: int, *, rescale: bool = True) -> Float[np.ndarray, " k"] | None:
     if priors is None:
         return None
     priors = non_negative(priors, name)
-    if not priors.sum() > 0:
-        raise ValueError(f"{name} must not be all zero.")
+    if priors.shape != (num_classes,):
+        raise ValueError(f"Number of priors must match number of classes, {num_classes}, but {name} is {priors}.")
     if abs(priors.sum() - 1) > 1e-5:
-        warnings.warn("The priors do not sum to 1. Renormalizing", UserWarning, stacklevel=5)
+        if not (rescale and priors.any()):
+            raise ValueError(f"The sum of the priors should be 1, but {name} sums to {priors.sum()}.")
+        warnings.warn("The priors do not sum to 1. Renormalizing", UserWarning, stacklevel=4)
     return priors / priors.sum()

@@ -71,7 +71,7 @@ class LogisticRegression(Estimator):
         options = self._options()
         with self._all_or_nothing():
             x = self._read(X, reset=True)
-            batch = self._labelled(x, x.shape[0], y, sample_weight)
+            batch = self._labelled(x, y, sample_weight)
             if len(self.classes_) < 2:
                 raise DataError("Logistic regression needs two classes, but y has one class: {label}.", {"label": 0})
             ignoring = warnings.catch_warnings(action="ignore", category=logistic.ConvergenceWarning)

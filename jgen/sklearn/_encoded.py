@@ -1,0 +1,80 @@
+"""Estimators whose input passes through vocabularies, which grow from batch to batch."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+from jgen._classifiers.summary import Summary
+from jgen._driver.pipeline import estimate
+from jgen._families.base import Family
+from jgen._tables import cells
+from jgen._tables.encoder import Encoder
+from jgen.sklearn._counts import Discrete
+from jgen.sklearn._estimator import Batch
+from jgen.sklearn._generative import merged
+from jgen.sklearn._state import Recipe, State
+
+
+@dataclass
+class Table:
+    """Cells that have been read, but not yet looked up in a vocabulary."""
+
+    columns: cells.Batch
+    dtype = np.dtype(np.float64)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return cells.num_rows(self.columns), len(self.columns)
+
+
+class EncodedState(State):
+    """The summary is numbered by `encoder`, which may have room to grow. The model has none."""
+
+    def __init__(self, encoder: Encoder, model: Any, summary: Summary, recipe: Recipe) -> None:
+        super().__init__(model, summary, recipe)
+        self.encoder = encoder
+
+    @cached_property
+    def model(self) -> Any:
+        return self.recipe.follow(estimate, self.encoder.trimmed().adopt(self.summary, self.encoder))
+
+
+class Encoded(Discrete):
+    """`_read` returns a `Table`, and with `reset` it sets `_encoder` to one that has seen no rows."""
+
+    _alpha_by_column = False
+    force_alpha = True
+
+    _encoder: Encoder
+    _state: EncodedState
+
+    def _extended(self, table: Table, counted: Bool[np.ndarray, " n"] | None, *, room: bool) -> Encoder:
+        columns = table.columns if counted is None else cells.select(table.columns, counted)
+        return self._encoder.extended(columns, room=room)
+
+    def _encode(self, encoder: Encoder, table: Table) -> dict[str, Any]:
+        return encoder.encode(table.columns)
+
+    def _query(self, X: Any) -> Any:
+        return self._encode(self._encoder.trimmed(), self._read(X, reset=False))
+
+    def _labelled(self, x: Table, y: Any, sample_weight: Any, declared: Any = None) -> Batch:
+        batch = super()._labelled(x, y, sample_weight, declared)
+        counted = None if batch.weights is None else np.asarray(batch.weights) > 0
+        self._encoder = self._extended(x, counted, room=declared is not None)
+        return batch._replace(x=self._encode(self._encoder, x))
+
+    def _family(self, alpha: Any) -> Family:
+        return self._encoder.trimmed().family(alpha=alpha)
+
+    def _fit(self, recipe: Recipe, batch: Batch) -> State:
+        state = super()._fit(recipe, batch)
+        return EncodedState(self._encoder, state.model, state.summary, recipe)
+
+    def _add(self, recipe: Recipe, batch: Batch, earlier: Summary | None) -> State:
+        earlier = None if earlier is None else self._encoder.adopt(earlier, self._state.encoder)
+        summary = merged(earlier, self._data(recipe._replace(family=self._encoder.family()), batch))
+        return EncodedState(self._encoder, None, summary, recipe)
