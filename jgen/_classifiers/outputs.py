@@ -16,13 +16,16 @@ def logits(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
 
 
 def probabilities(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
-    result = jax.nn.softmax(rule.logits(x))
-    return result, jnp.isnan(result[:, 0])
+    scores = rule.logits(x)
+    result = jax.nn.softmax(scores)
+    # XLA's CPU compiler can fold exp of a NaN constant into a number, so NaN is put back last.
+    bad = jnp.isnan(result[:, 0]) | ~jnp.isfinite(scores.max(1))
+    return jnp.where(bad[:, None], jnp.nan, result), bad
 
 
 def log_probabilities(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
     scores, bad = logits(rule, x)
-    return log_softmax(scores), bad
+    return jnp.where(bad[:, None], jnp.nan, log_softmax(scores)), bad
 
 
 def labels(rule: Any, x: Any) -> tuple[Int[Array, " n"], Bool[Array, " n"]]:
@@ -36,7 +39,8 @@ def log_likelihood(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, 
     return scores, any_true(jnp.isnan(scores), 1)
 
 
-def projected(projection: Any, x: Any) -> tuple[Float[Array, "n r"], Bool[Array, " n"]]:
-    coordinates = projection.apply(x)
-    bad = any_true(~jnp.isfinite(coordinates), 1)
-    return jnp.where(bad[:, None], jnp.nan, coordinates), bad
+def projected(transform: Any, x: Any) -> tuple[Float[Array, "n ..."], Bool[Array, " n"]]:
+    """The finite values that `transform.apply` gives for each row."""
+    values = transform.apply(x)
+    bad = any_true(~jnp.isfinite(values).reshape(len(values), -1), 1)
+    return jnp.where(bad.reshape(-1, *[1] * (values.ndim - 1)), jnp.nan, values), bad

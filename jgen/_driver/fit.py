@@ -1,7 +1,14 @@
 """`fit`: the whole pipeline in one call."""
 
+import contextlib
 from typing import Any
 
+import numpy as np
+
+from jgen._classifiers.missing import correlated_parts
+from jgen._core.checks import transforming
+from jgen._core.errors import DataError
+from jgen._driver.incomplete import expected_summary
 from jgen._driver.models import Classifier
 from jgen._driver.pipeline import checked_options, estimate_checked, summarize_unchecked, training_data
 from jgen._families.base import Family, Method
@@ -19,6 +26,8 @@ def fit(
 ) -> Classifier:
     """Fit a classifier in closed form: `estimate(family, summarize(family, x, y))`.
 
+    Under tied or full covariance, missing cells have no closed form, and the summary comes from EM.
+
     >>> import jgen
     >>> model = fit(jgen.Gaussian("tied"), [[0], [1], [2], [4], [5], [6]], [0, 0, 0, 1, 1, 1])
     >>> model.predict([[2.5], [3.5]]).tolist()
@@ -26,4 +35,12 @@ def fit(
     """
     data = training_data(family, x, y, weights, num_classes)
     class_prior = checked_options(method, class_prior, data.num_classes)
-    return estimate_checked(family, summarize_unchecked(data), method, class_prior, data)
+    if transforming():
+        return estimate_checked(family, expected_summary(data, method), method, class_prior, data)
+    summary = summarize_unchecked(data)
+    # Complete rows are never searched for missing cells, and never wait for EM to compile.
+    with contextlib.suppress(DataError):
+        return estimate_checked(family, summary, method, class_prior)
+    if correlated_parts(family) and np.isnan(summary.class_weights.high).any():
+        summary = expected_summary(data, method)
+    return estimate_checked(family, summary, method, class_prior, data)

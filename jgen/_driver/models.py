@@ -1,36 +1,28 @@
 """Fitted classifiers, as users hold them."""
 
 import abc
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jgen._classifiers import outputs
 from jgen._classifiers.bayes import BayesRule, ClassPrior
 from jgen._classifiers.logistic.rule import Features, LinearRule
 from jgen._classifiers.summary import Summary, Widths
-from jgen._core.checks import cast_floats, is_traced, poison
-from jgen._core.errors import DataError
+from jgen._core.checks import cast_floats, poison
 from jgen._core.linalg import matmul
 from jgen._core.statistics import as_values
-from jgen._driver import diagnosis
-from jgen._driver.dataset import check_widths, unlabelled
-from jgen._driver.rows import kernel
+from jgen._driver.evaluation import Output as Output
+from jgen._driver.evaluation import evaluate, on_device
+from jgen._driver.imputation import impute
 from jgen._driver.workers import precision_of
 from jgen._families.base import Density, Family, Method, Reader
 from jgen._families.gaussian.densities import TiedDensity
 from jgen._families.gaussian.projection import Projection
 from jgen.conjugate import Dirichlet
-
-Output = Callable[[Any, Any], tuple[Array, Array]]
-
-# Beyond this many numbers, reading the model no longer weighs against computing with it.
-_MOST_MODEL_CELLS = 2**20
 
 
 class Model(eqx.Module):
@@ -40,17 +32,17 @@ class Model(eqx.Module):
 
     def predict(self, x: Any) -> Int[Array, " n"]:
         """The likeliest class of each row. Under a transformation, an invalid row gets −1."""
-        return _on_device(evaluate(self, outputs.labels, x))
+        return on_device(evaluate(self, outputs.labels, x))
 
     def predict_proba(self, x: Any) -> Float[Array, "n k"]:
-        return _on_device(evaluate(self, outputs.probabilities, x))
+        return on_device(evaluate(self, outputs.probabilities, x))
 
     def predict_log_proba(self, x: Any) -> Float[Array, "n k"]:
-        return _on_device(evaluate(self, outputs.log_probabilities, x))
+        return on_device(evaluate(self, outputs.log_probabilities, x))
 
     def logits(self, x: Any) -> Float[Array, "n k"]:
         """Log-probabilities up to a constant in each row."""
-        return _on_device(evaluate(self, outputs.logits, x))
+        return on_device(evaluate(self, outputs.logits, x))
 
     @property
     @abc.abstractmethod
@@ -79,7 +71,14 @@ class Classifier(Model):
 
     def log_likelihood(self, x: Any) -> Float[Array, "n k"]:
         """The normalised log p(x | class)."""
-        return _on_device(evaluate(self, outputs.log_likelihood, x))
+        return on_device(evaluate(self, outputs.log_likelihood, x))
+
+    def impute(self, x: Any) -> Any:
+        """`x` with each missing Gaussian cell replaced by its mean, given the rest of its row.
+
+        NumPy input comes back as NumPy, with its other cells untouched.
+        """
+        return impute(self, self.summary, x)
 
     def posterior(self) -> Any:
         """The conjugate posterior of the parameters, batched over the classes."""
@@ -98,7 +97,7 @@ class Classifier(Model):
 
     def project(self, x: Any) -> Float[Array, "n r"]:
         """The rows on the min(k − 1, d) discriminant directions, best first."""
-        return _on_device(evaluate(self, outputs.projected, x, self.projection()))
+        return on_device(evaluate(self, outputs.projected, x, self.projection()))
 
     @property
     def weights(self) -> Float[Array, "k d"]:
@@ -178,39 +177,6 @@ class LogisticClassifier(Model):
     @property
     def reader(self) -> Reader:
         return Features()
-
-
-def evaluate(model: Model, output: Output, x: Any, rule: Any = None) -> Any:
-    """One of `outputs` for every row, of `rule` or else the model's. The result may be a NumPy array."""
-    rule = model.rule if rule is None else rule
-    linear = output is not outputs.log_likelihood and getattr(model, "method", None) != "predictive"
-    dtype, num_classes = model.dtype, model.num_classes
-    with precision_of(dtype):
-        data = unlabelled(model.reader, x, dtype, whole_cells=not linear)
-        check_widths(data.widths, model.widths, "the model")
-        if data.num_rows == 0:
-            raise DataError("x has no rows.")
-        cells = min(_MOST_MODEL_CELLS, num_classes * sum(width or 1 for _, width in data.widths))
-        values, failed = data.rows(cells, num_classes).map(kernel(output, rule))
-        if is_traced(failed) or not failed:
-            return values
-        diagnosis.raise_for_entries(data, fitting=False)
-    found = np.asarray(values).reshape(data.num_rows, -1)
-    missing = (found == -1 if output is outputs.labels else np.isnan(found)).any(1)
-    if any(np.isnan(leaf).any() for leaf in jax.tree.leaves(rule)):
-        raise DataError("The model is NaN: its fit failed under a transformation. Fit outside it to see why.")
-    raise DataError(
-        "Row {row} of x is impossible under every class, or too far from all of them for this precision. "
-        'For counts and categories, use method="mean" with alpha above 0.',
-        {"row": int(missing.argmax())},
-    )
-
-
-def _on_device(values: Any) -> Array:
-    if not isinstance(values, np.ndarray):
-        return values
-    with precision_of(values.dtype):
-        return jax.device_put(values)
 
 
 _projection = jax.jit(Projection.of)

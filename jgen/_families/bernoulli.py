@@ -9,7 +9,7 @@ from jgen._core.checks import Faults, finite, positive
 from jgen._core.entries import Entries, Tiles, dot, may_hold_non_finite, over_missing, values_of, with_values
 from jgen._core.members import Members
 from jgen._families.base import Density, Family, Input, Method
-from jgen._families.discrete import LogTable, broadcast_prior, no_estimate, point_estimate
+from jgen._families.discrete import LogTable, broadcast_prior, no_estimate, point_estimate, without_noise
 from jgen.conjugate import Beta
 
 
@@ -64,10 +64,7 @@ class Bernoulli(Family):
     def summarize(self, x: Entries, members: Members) -> dict[str, Float[Array, "k d"]]:
         ones = members.sum(_binarize(x, self.threshold))
         observed = members.count()[:, None] - over_missing(x, members.sum)
-        zeros = observed - ones
-        # Fractional weights leave rounding noise where the difference should be 0.
-        noise = members.count()[:, None] * jnp.finfo(zeros.dtype).eps / 2
-        return {"ones": ones, "zeros": jnp.where(zeros < 0, 0, jnp.where((zeros > 0) & (zeros < noise), 0, zeros))}
+        return {"ones": ones, "zeros": without_noise(observed - ones, members.count())}
 
     def estimate(self, statistics: dict[str, Array], method: Method) -> tuple[BernoulliDensity, Faults]:
         both, absent = point_estimate(self._prior(statistics).as_dirichlet(), _trials(statistics), method)

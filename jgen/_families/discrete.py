@@ -6,6 +6,7 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jgen._core.checks import Faults
@@ -57,6 +58,12 @@ def count_faults(x: Entries) -> Faults:
 def code_faults(codes: Float[Array, "r c"]) -> Faults:
     invalid = (codes < MISSING_CODE) | (codes > jnp.floor(codes)) | jnp.isinf(codes)
     return {"a code must be a whole number from 0 up, or −1 or NaN where it is missing": invalid}
+
+
+def without_noise(remainder: Float[Array, "k d"], total: Float[Array, " k"]) -> Float[Array, "k d"]:
+    """Fractional weights leave rounding noise where what remains of `total` should be 0. The gradient stays."""
+    noise = total[:, None] * jnp.finfo(total.dtype).eps / 2
+    return remainder - lax.stop_gradient(jnp.where(remainder < noise, remainder, 0))
 
 
 def broadcast_prior(value: Any, shape: tuple[int, ...], name: str, axes: str) -> Float[Array, "..."]:

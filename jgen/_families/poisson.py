@@ -11,7 +11,14 @@ from jgen._core.entries import Entries, dot, over_missing, row_sums, sum_terms, 
 from jgen._core.members import Members
 from jgen._core.special import divide, log_rising
 from jgen._families.base import Density, Family, Input, Method
-from jgen._families.discrete import LogTable, broadcast_prior, count_faults, may_have_count_faults, no_estimate
+from jgen._families.discrete import (
+    LogTable,
+    broadcast_prior,
+    count_faults,
+    may_have_count_faults,
+    no_estimate,
+    without_noise,
+)
 from jgen.conjugate import Gamma
 
 
@@ -65,7 +72,7 @@ class Poisson(Family):
 
     def summarize(self, x: Entries, members: Members) -> dict[str, Float[Array, "k d"]]:
         exposure = members.count()[:, None] - over_missing(x, members.sum)
-        return {"events": members.sum(zero_missing(x)), "exposure": jnp.where(exposure < 0, 0, exposure)}
+        return {"events": members.sum(zero_missing(x)), "exposure": without_noise(exposure, members.count())}
 
     def estimate(self, statistics: dict[str, Array], method: Method) -> tuple[Density, Faults]:
         posterior = self.posterior(statistics)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jgen._core.members import Members
-from jgen._families.base import Density, Family, Method
+from jgen._families.base import Density, Family, Method, Reader
 
 
 class ProductDensity(Density):
@@ -63,3 +63,25 @@ class Product(Family):
 
     def _each(self, apply: Callable[[Family, Any], Any], tree: dict[str, Any]) -> dict[str, Any]:
         return {name: apply(part, tree[name]) for name, part in self.parts.items()}
+
+
+def parts_of(reader: Reader) -> list[tuple[tuple[str, ...], Reader]]:
+    """Each family that is not a `Product`, with the keys that lead to it."""
+    if not isinstance(reader, Product):
+        return [((), reader)]
+    return [((name, *keys), own) for name, part in reader.parts.items() for keys, own in parts_of(part)]
+
+
+def part_at(tree: Any, keys: tuple[str, ...]) -> Any:
+    """What belongs to one part, out of a product's density, statistics or rows."""
+    for name in keys:
+        tree = tree.parts[name] if isinstance(tree, Product | ProductDensity) else tree[name]
+    return tree
+
+
+def map_parts(apply: Callable[..., Any], family: Family, *trees: Any, into: Callable[[Any], Any] = dict) -> Any:
+    """`apply(part, *its own of trees)` for each family that is not a `Product`, gathered by `into`."""
+    if not isinstance(family, Product):
+        return apply(family, *trees)
+    own = {name: [part_at(tree, (name,)) for tree in (family, *trees)] for name in family.parts}
+    return into({name: map_parts(apply, *own[name], into=into) for name in own})

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.linalg import diagonal, independent_columns, matmul
+from jgen._core.linalg import diagonal, independent_columns, matmul, whiten_firmly
 from jgen._core.moments import Moments
 from jgen._core.special import divide
-from jgen._core.wide import Wide, difference
+from jgen._core.wide import Wide, choose, difference
 
 
 class Columns(NamedTuple):
@@ -50,10 +51,37 @@ def describe(moments: Moments) -> Columns:
 
 def informative(moments: Moments, columns: Columns) -> Bool[Array, " d"]:
     """The columns that are neither constant nor, over all rows, a combination of earlier ones."""
+    return independent_columns(_standard_spread(moments, columns), columns.varies)
+
+
+class Dependence(NamedTuple):
+    """How the dropped columns that vary follow from the kept ones: `matrix` completes a gap from `centre`."""
+
+    centre: Wide
+    matrix: Float[Array, "d d"]
+    dependent: Bool[Array, " d"]
+
+    @staticmethod
+    def of(moments: Moments, kept: Bool[Array, " d"]) -> "Dependence":
+        moments = lax.stop_gradient(moments)
+        columns = describe(moments)
+        spread, scale = _standard_spread(moments, columns), jnp.sqrt(columns.unit)[None]
+        inverse, dependent = whiten_firmly(spread, kept).matrix, columns.varies & ~kept
+        slopes = matmul(inverse.T, matmul(inverse, spread)) * scale / scale.T
+        matrix = jnp.where(dependent[None], slopes, jnp.diag(kept.astype(slopes.dtype)))
+        return Dependence(columns.centre, matrix, dependent)
+
+    def restored(self, x: Wide, cells: Bool[Array, "#n d"]) -> Wide:
+        """`x`, with those of `cells` that are dependent worked out from the rest of their row."""
+        implied = self.centre[None].plus(matmul(difference(x, self.centre[None]), self.matrix))
+        return choose(cells & self.dependent[None], implied, x)
+
+
+def _standard_spread(moments: Moments, columns: Columns) -> Float[Array, "d d"]:
     scale = jnp.sqrt(columns.unit)[None]
     within = divide(pooled_scatter(moments), moments.count.value.sum()) / scale / scale.T
     # Any positive mix of the within and between parts has the null space of the total covariance.
     # Short offsets keep well separated classes from making every column look alike.
     offsets = columns.offsets / scale
     offsets /= jnp.maximum(1, abs(offsets).max(1, keepdims=True))
-    return independent_columns(within + matmul(offsets.T, offsets) / len(offsets), columns.varies)
+    return within + matmul(offsets.T, offsets) / len(offsets)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jgen._core.entries import dot, over_missing
 from jgen._core.kernels import over_classes
@@ -69,6 +70,13 @@ class TiedDensity(GaussianDensity):
     centre: Wide
     whitened_means: Float[Array, "k d"]
     weights: Float[Array, "k d"]
+
+    @staticmethod
+    def of(*fields: Any) -> "TiedDensity":
+        """From the fields up to `centre`."""
+        locations, whitening, centre = fields[0], fields[4], fields[7]
+        means = matmul(difference(locations, centre[None]), whitening.T)
+        return TiedDensity(*fields, means, matmul(means, whitening))  # type: ignore[call-arg]
 
     @property
     def offsets(self) -> Float[Array, " k"]:
@@ -165,11 +173,11 @@ class DiagonalDensity(GaussianDensity):
     def _sum_over_columns(self, x: Real, term: Callable[[Array, Array], Array]) -> Float[Array, "n k"]:
         """Add up `term` of each squared standard score and the class's `dof`."""
         used = self._used(x)
-        filled, mask = _filled(x, used), used.astype(x.dtype)
+        known, mask = filled(x, used), used.astype(x.dtype)
 
         def for_class(own: tuple[Wide, Array, Array]) -> Array:
             mean, scale, dof = own
-            return term((difference(filled, mean[None]) * scale[None] * mask) ** 2, dof).sum(1)
+            return term((difference(known, mean[None]) * scale[None] * mask) ** 2, dof).sum(1)
 
         return over_classes(for_class, (self.locations, lax.rsqrt(self.covariance), self.dof), mask.size)
 
@@ -177,7 +185,7 @@ class DiagonalDensity(GaussianDensity):
         """Squared distances less the nearest class's, taken column by column so shared terms cancel."""
         used, scales = self._used(x), lax.rsqrt(self.covariance)
         centre, nearest_scale = take_rows(self.locations, nearest), take_rows(scales, nearest)
-        gaps, mask = difference(_filled(x, used), centre), used.astype(x.dtype)
+        gaps, mask = difference(filled(x, used), centre), used.astype(x.dtype)
 
         def for_class(own: tuple[Wide, Array]) -> Array:
             mean, scale = own[0][None], own[1][None]
@@ -197,7 +205,7 @@ def elliptical(
     return normaliser + _wishart.student_log_kernel(squared_distances, dof[None], dimension)
 
 
-def _filled(x: Real, used: Bool[Array, "n d"]) -> Real:
+def filled(x: Real, used: Bool[Array, "n d"], fill: ArrayLike = 0) -> Real:
     if isinstance(x, Wide):
-        return Wide(jnp.where(used, x.high, 0), jnp.where(used, x.low, 0))
-    return jnp.where(used, x, 0)
+        return Wide(jnp.where(used, x.high, fill), jnp.where(used, x.low, 0))
+    return jnp.where(used, x, fill)

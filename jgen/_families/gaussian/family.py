@@ -8,20 +8,19 @@ from jaxtyping import Array, Bool, Float
 
 from jgen._core.checks import Faults, fraction, non_negative, positive
 from jgen._core.entries import may_hold_non_finite
-from jgen._core.linalg import add_diagonal, diagonal, matmul, whiten, whiten_firmly
+from jgen._core.linalg import add_diagonal, diagonal
 from jgen._core.members import Members
 from jgen._core.moments import Layout, Moments
 from jgen._core.special import divide
-from jgen._core.wide import Real, Wide, choose, difference, leading
+from jgen._core.wide import Real, leading
 from jgen._families.base import Family, Input, Method
 from jgen._families.gaussian import evidence, prior
+from jgen._families.gaussian.assembly import Estimate, assemble
 from jgen._families.gaussian.columns import Columns, describe, informative
-from jgen._families.gaussian.densities import DiagonalDensity, FullDensity, GaussianDensity, TiedDensity
+from jgen._families.gaussian.densities import GaussianDensity
 from jgen.conjugate import NormalInverseWishart, _wishart
 
 Covariance = Literal["tied", "full", "diag", "spherical"]
-
-_USE_THE_PRIOR = 'Leave out method="ml" to use the default prior, which always has an estimate.'
 
 
 class Gaussian(Family):
@@ -85,9 +84,12 @@ class Gaussian(Family):
         return may_hold_non_finite(x)
 
     def faults(self, x: Real, *, fitting: bool) -> Faults:
-        if self.layout == "diag":
+        if self.layout == "diag" or not fitting:
             return {"values must be finite, or NaN where missing": jnp.isinf(leading(x))}
-        message = 'values must be finite; only "diag" and "spherical" covariances skip missing cells'
+        message = (
+            "values must be finite: a tied or full covariance has no one-pass summary of missing cells. "
+            "Use jgen.fit or jgen.summarize_incomplete, which run EM"
+        )
         return {message: ~jnp.isfinite(leading(x))}
 
     def summarize(self, x: Real, members: Members) -> Moments:
@@ -103,18 +105,13 @@ class Gaussian(Family):
             belief = prior.Belief(data, prior.rows_behind(free, data, kept, self.spherical))
         else:
             belief = prior.updated(self._prior(data, columns, kept), data, kept, self.spherical)
-        count = belief.moments.count.value
         divisor = self._divisor(belief, kept, method)
         scatter = belief.moments.scatter.value
         if self.spherical:
             scatter = jnp.broadcast_to(jnp.where(kept[None], scatter, 0).sum(1, keepdims=True), scatter.shape)
         covariance = self._regularized(scatter * divide(1, jnp.maximum(divisor, 0)))
-        dof = divisor if method == "predictive" else None
-        inflation = 1 + divide(1, count) if method == "predictive" else None
-        locations = choose(count > 0, belief.moments.mean, columns.centre[None])
-        build = self._independent if self.layout == "diag" else self._correlated
-        density, singular = build(locations, covariance, kept, dof, inflation, count, columns, method)
-        return density, self._estimate_faults(singular, count, columns, kept, method)
+        estimate = Estimate(belief.moments.mean, covariance, belief.moments.count.value, divisor, kept, columns, method)
+        return assemble(estimate, self.layout, self.spherical)
 
     def posterior(self, statistics: Moments) -> NormalInverseWishart:
         """Batched over classes; for diagonal and spherical covariances, over columns too."""
@@ -168,67 +165,3 @@ class Gaussian(Family):
             target = variances.mean(-1, keepdims=True) if self.shrinkage_target is None else self.shrinkage_target
             covariance, added = (1 - self.shrinkage) * covariance, added + self.shrinkage * target
         return covariance + added if self.layout == "diag" else add_diagonal(covariance, added)
-
-    def _independent(
-        self,
-        locations: Wide,
-        variances: Float[Array, "k d"],
-        kept: Bool[Array, " d"],
-        dof: Array | None,
-        inflation: Array | None,
-        count: Float[Array, "k d"],
-        columns: Columns,
-        method: Method,
-    ) -> tuple[DiagonalDensity, Bool[Array, "k d"]]:
-        singular = kept[None] & (count > 0) & ~(variances > 0)
-        # A class that never shows a column gets that column's overall distribution.
-        sound = kept[None] & (count > 0) & (variances > 0)
-        variances = jnp.where(sound, variances * (1 if inflation is None else inflation), columns.variance[None])
-        if dof is not None and self.spherical:
-            dof = dof[:, 0]
-        return DiagonalDensity(locations, variances, kept, dof, columns.centre), singular
-
-    def _correlated(
-        self,
-        locations: Wide,
-        covariance: Float[Array, "*k d d"],
-        kept: Bool[Array, " d"],
-        dof: Array | None,
-        inflation: Array | None,
-        count: Float[Array, "k 1"],
-        columns: Columns,
-        method: Method,
-    ) -> tuple[GaussianDensity, Bool[Array, "k d"]]:
-        factorise = whiten if method == "ml" else whiten_firmly
-        dof = None if dof is None else jnp.broadcast_to(dof.ravel(), len(count))
-        if self.layout == "tied":
-            matrix, size, singular = factorise(covariance, kept)
-            means = matmul(difference(locations, columns.centre[None]), matrix.T)
-            inflation = None if inflation is None else inflation[:, 0]
-            tied = TiedDensity(
-                locations, covariance, kept, dof, matrix, size, inflation, columns.centre, means, matmul(means, matrix)
-            )
-            return tied, jnp.broadcast_to(singular, means.shape)
-        if inflation is not None:
-            covariance *= inflation[:, :, None]
-        covariance = jnp.where(count[:, :, None] > 0, covariance, jnp.diag(columns.variance)[None])
-        matrix, size, singular = factorise(covariance, kept)
-        return FullDensity(locations, covariance, kept, dof, matrix, size), singular
-
-    def _estimate_faults(self, singular: Array, count: Array, columns: Columns, kept: Array, method: Method) -> Faults:
-        owner = "The pooled covariance" if self.layout == "tied" else "The covariance of class {label}"
-        remedy = _USE_THE_PRIOR if method == "ml" else "Use a stronger prior, or float64."
-        faults = {
-            "Class {label} has no rows in {x}, so it has no mean. Give it rows, or a class_prior of 0.": (
-                (count == 0).all(1) & (method == "ml" or self.layout != "diag") & kept.any()
-            ),
-            "Column {column} of {x} varies too little to square in this precision. Rescale it.": (
-                jnp.broadcast_to(columns.underflows, singular.shape)
-            ),
-            f"{owner} is singular in {{x}}: it has too few rows, or a column is constant or a combination of "
-            f"others there. {remedy}": singular.any(1) & ~columns.underflows.any(),
-        }
-        if method == "ml" and self.layout == "diag":
-            unseen = (count == 0) & kept[None] & (count > 0).any(1, keepdims=True)
-            faults[f"Column {{column}} of {{x}} is missing in all of class {{label}}. {remedy}"] = unseen
-        return faults

@@ -1,0 +1,129 @@
+"""Missing cells under tied and full covariance: rules that marginalise them, and the steps of EM."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jgen._classifiers.bayes import BayesRule, estimate_rule
+from jgen._classifiers.summary import Summary, kind_of
+from jgen._core.checks import poison
+from jgen._core.wide import Real, Wide, choose, leading, widen
+from jgen._families.base import Family, Method, Reader
+from jgen._families.gaussian import Gaussian
+from jgen._families.gaussian.columns import Dependence
+from jgen._families.gaussian.expectation import Expecting, movement, uncorrelated
+from jgen._families.gaussian.marginals import Correlated, Marginalising, conditional_means
+from jgen._families.gaussian.projection import Projection
+from jgen._families.product import Product, ProductDensity, map_parts, part_at, parts_of
+
+
+def is_correlated(family: Reader) -> bool:
+    return isinstance(family, Gaussian) and family.layout != "diag"
+
+
+def correlated_parts(reader: Reader) -> list[tuple[str, ...]]:
+    """The keys of the parts that cannot simply skip a missing cell."""
+    return [keys for keys, part in parts_of(reader) if is_correlated(part)]
+
+
+def marginalising(rule: BayesRule) -> BayesRule:
+    """`rule` for rows that may have missing cells. Without this such a row is NaN, but compiling is quicker."""
+
+    def wrap(_: Family, density: Any) -> Any:
+        return Marginalising(density) if isinstance(density, Correlated) else density
+
+    density = map_parts(wrap, rule.family, rule.density, into=ProductDensity)
+    return BayesRule(rule.family, density, rule.log_prior, rule.known)
+
+
+class Imputer(eqx.Module):
+    """Fills the missing cells of the Gaussian part at `keys`."""
+
+    rule: BayesRule
+    summary: Summary
+    keys: tuple[str, ...] = eqx.field(static=True)
+
+    def apply(self, x: Any) -> Float[Array, "n 2 d"]:
+        """The rows as sums of two floats."""
+        rows, missing = _imputed(self.rule, x, self.keys), jnp.isnan(leading(part_at(x, self.keys)))
+        density, moments = (part_at(tree, self.keys) for tree in (self.rule.density, self.summary.statistics))
+        if isinstance(density, Correlated):
+            rows = Dependence.of(moments, density.kept).restored(rows, missing)
+        return jnp.stack([rows.high, rows.low], 1)
+
+
+class ExpectedProjection(eqx.Module):
+    """The mean of a row's projection, given the cells that it has."""
+
+    rule: BayesRule
+    projection: Projection
+
+    def apply(self, x: Real) -> Float[Array, "n r"]:
+        return self.projection.apply(_imputed(self.rule, x, ()))
+
+
+def _imputed(rule: BayesRule, x: Any, keys: tuple[str, ...]) -> Wide:
+    probabilities, own = jax.nn.softmax(marginalising(rule).logits(x)), part_at(x, keys)
+    replaced = jnp.isnan(leading(own)) | jnp.isnan(probabilities[:, :1])
+    return choose(replaced, conditional_means(part_at(rule.density, keys), own, probabilities), widen(own))
+
+
+class Progress(NamedTuple):
+    """A summary, its estimate, and how far that lies from the estimate before."""
+
+    summary: Summary
+    rule: BayesRule
+    movement: Float[Array, ""]
+
+
+def point_method(method: Method) -> Method:
+    """EM needs a point estimate at each step."""
+    return "mean" if method == "predictive" else method
+
+
+def skipping(family: Family) -> Family:
+    """A family that accepts the same rows as `family` under EM, and summarizes their observed cells."""
+    return map_parts(lambda part: Gaussian("diag") if is_correlated(part) else part, family, into=Product)
+
+
+def first_summary(family: Family, observed: Summary, method: Method) -> tuple[Summary, Any]:
+    """From the summary by `skipping(family)`, one by `family`, and its faults."""
+
+    def start(part: Family, statistics: Any) -> tuple[Any, Any]:
+        if not (isinstance(part, Gaussian) and is_correlated(part)):
+            return statistics, {}
+        moments, faults = uncorrelated(statistics, observed.class_weights, part.layout)
+        return moments, faults if method == "ml" else {}
+
+    both = map_parts(start, family, observed.statistics)
+    statistics, faults = (map_parts(lambda _, pair, i=i: pair[i], family, both) for i in (0, 1))
+    failed: Bool[Array, ""] = jnp.array([mask.any() for mask in jax.tree.leaves(faults)], bool).any()
+    return Summary(poison(observed.class_weights, failed), statistics, observed.widths, kind_of(family)), faults
+
+
+def expecting(rule: BayesRule, summary: Summary) -> Family:
+    """The family whose summary is the E-step from `rule`, the estimate of `summary`."""
+
+    def stand_in(part: Any, density: Any, statistics: Any) -> Family:
+        return Expecting.of(part, density, statistics) if is_correlated(part) else part
+
+    return map_parts(stand_in, rule.family, rule.density, summary.statistics, into=Product)
+
+
+def as_summary_of(family: Family, expected: Summary) -> Summary:
+    return Summary(expected.class_weights, expected.statistics, expected.widths, kind_of(family))
+
+
+def progress(family: Family, summary: Summary, method: Method, before: BayesRule | None) -> Progress:
+    """The M-step. Where it has no estimate, the movement is NaN."""
+    rule = estimate_rule(family, summary, point_method(method), None)[0]
+    moved = jnp.full_like(summary.counts.sum(), jnp.inf)
+    if before is not None:
+        densities = lax.stop_gradient((before.density, rule.density))
+        moves = [movement(*(part_at(density, keys) for density in densities)) for keys in correlated_parts(family)]
+        moved = jnp.stack(moves).max()
+    return Progress(summary, rule, jnp.where(jnp.isnan(rule.log_prior).any(), jnp.nan, moved))

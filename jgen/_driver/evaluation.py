@@ -1,0 +1,130 @@
+"""Running a rule over rows, and saying why a row has no answer."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jgen._classifiers import outputs
+from jgen._classifiers.bayes import BayesRule
+from jgen._classifiers.block import Block
+from jgen._classifiers.missing import ExpectedProjection, correlated_parts, marginalising
+from jgen._classifiers.summary import Widths
+from jgen._core.checks import is_traced, transforming
+from jgen._core.control import surely_false
+from jgen._core.errors import DataError
+from jgen._driver import diagnosis
+from jgen._driver.dataset import Dataset, check_widths, unlabelled
+from jgen._driver.rows import HostRows, Kernel, kernel, run_block
+from jgen._driver.staging import round_up
+from jgen._driver.workers import in_order, precision_of
+from jgen._families.base import Reader
+from jgen._families.gaussian.projection import Projection
+from jgen._families.product import part_at
+
+Output = Callable[[Any, Any], tuple[Array, Array]]
+
+# Beyond this many numbers, reading the model no longer weighs against computing with it.
+_MOST_MODEL_CELLS = 2**20
+_FEWEST_ROWS = 256
+# The outputs that take a sparse cell split over several entries, unless the method is predictive.
+_LINEAR = outputs.labels, outputs.probabilities, outputs.log_probabilities, outputs.logits
+
+
+class Fitted(Protocol):
+    @property
+    def rule(self) -> Any: ...
+    @property
+    def num_classes(self) -> int: ...
+    @property
+    def dtype(self) -> jnp.dtype: ...
+    @property
+    def widths(self) -> Widths: ...
+    @property
+    def reader(self) -> Reader: ...
+
+
+def evaluate(model: Fitted, output: Output, x: Any, rule: Any = None) -> Any:
+    """One of `outputs` for every row, of `rule` or else the model's. The result may be a NumPy array."""
+    rule = model.rule if rule is None else rule
+    linear = output in _LINEAR and getattr(model, "method", None) != "predictive"
+    dtype, num_classes = model.dtype, model.num_classes
+    with precision_of(dtype):
+        data = unlabelled(model.reader, x, dtype, whole_cells=not linear)
+        check_widths(data.widths, model.widths, "the model")
+        if data.num_rows == 0:
+            raise DataError("x has no rows.")
+        cells = min(_MOST_MODEL_CELLS, num_classes * sum(width or 1 for _, width in data.widths))
+        rows = data.rows(cells, num_classes)
+        if transforming() and not surely_false(has_missing(data)):
+            rule = _for_missing_cells(rule, model)
+        values, failed = rows.map(kernel(output, rule))
+        if is_traced(failed) or not failed:
+            return values
+        # Complete rows never pay for compiling the marginals.
+        if not transforming() and correlated_parts(data.reader):
+            again = kernel(output, _for_missing_cells(rule, model))
+            values, failed = _repair(rows, again, np.array(values)) if isinstance(rows, HostRows) else rows.map(again)
+            if not failed:
+                return values
+        diagnosis.raise_for_entries(data, fitting=False)
+    if any(np.isnan(leaf).any() for leaf in jax.tree.leaves(model.rule)):
+        raise DataError("The model is NaN: its fit failed under a transformation. Fit outside it to see why.")
+    raise DataError(
+        "Row {row} of x is impossible under every class, or too far from all of them for this precision. "
+        'For counts and categories, use method="mean" with alpha above 0.',
+        {"row": int(_unanswered(np.asarray(values)).argmax())},
+    )
+
+
+def has_missing(data: Dataset) -> Any:
+    """Whether a tied or full Gaussian has a missing cell: a bool, or a traced one."""
+    found: Any = False
+    for keys in correlated_parts(data.reader):
+        array = part_at(data.x, keys).array
+        if array.dtype.kind not in "biu":
+            # The largest value is NaN if any is.
+            found |= jnp.isnan(array).any() if isinstance(array, jax.Array) else bool(np.isnan(array.max()))
+    return found
+
+
+def on_device(values: Any) -> Array:
+    if not isinstance(values, np.ndarray):
+        return values
+    with precision_of(values.dtype):
+        return jax.device_put(values)
+
+
+def _for_missing_cells(tree: Any, model: Fitted) -> Any:
+    if isinstance(tree, Projection):
+        return ExpectedProjection(model.rule, tree)
+
+    def is_rule(node: Any) -> bool:
+        return isinstance(node, BayesRule)
+
+    return jax.tree.map(lambda node: marginalising(node) if is_rule(node) else node, tree, is_leaf=is_rule)
+
+
+def _unanswered(values: np.ndarray) -> np.ndarray:
+    return (np.isnan(values) if values.dtype.kind == "f" else values == -1).reshape(len(values), -1).any(1)
+
+
+def _repair(rows: HostRows, compute: Kernel, values: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Compute again only the rows that have no answer."""
+    lacking = np.flatnonzero(_unanswered(values))
+    size = min(rows.size, round_up(max(len(lacking), _FEWEST_ROWS)))
+    pieces = [lacking[start : start + size] for start in range(0, len(lacking), size)]
+
+    def run(piece: np.ndarray) -> np.ndarray:
+        return np.asarray(run_block(kernel(_of_rows, compute), rows.stage(piece, size)))[: len(piece)]
+
+    for piece, found in zip(pieces, in_order(run, pieces, rows.workers), strict=True):
+        values[piece] = found
+    return values, bool(_unanswered(values).any())
+
+
+def _of_rows(compute: Kernel, block: Block) -> Array:
+    return compute(block.x)[0]
