@@ -26,6 +26,11 @@ class Marginalising(Density):
     def kept(self) -> Bool[Array, " d"]:
         return self.complete.kept
 
+    @property
+    def whitened_means(self) -> Float[Array, "k d"]:
+        assert isinstance(self.complete, TiedDensity)
+        return self.complete.whitened_means
+
     def log_likelihood(self, x: Real, *, relative: bool = False) -> Float[Array, "n k"]:
         return self._score(lambda density, rows: density.log_likelihood(rows, relative=relative), x)
 
