@@ -34,11 +34,11 @@ def main(arguments: Sequence[str]) -> int:
         if not any(part in row.name for each in configs for row in each.rows):
             parser.error(f"no row has {part!r} in its name")
     if not options.toy:
-        machine.restart_without_slow_blas()
-        jax.config.update("jax_enable_compilation_cache", False)
         for each in configs:
             if each.needs_accelerator and jax.default_backend() == "cpu":
                 parser.error(f"{each.name} needs an accelerator, but JAX has only the CPU; --toy runs it here")
+        machine.restart_without_slow_blas()
+        jax.config.update("jax_enable_compilation_cache", False)
     runner = Runner(options.out, options.toy, f"{parser.prog} {shlex.join(arguments)}", start + 60 * options.minutes)
     results = [result for each in configs for result in runner.run(each, options.only)]
     return 0 if all(map(is_sound, results)) else 1

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
+from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
 from benchmarks.case import Skip
@@ -91,7 +92,8 @@ def sequences(rows: int, columns: int, classes: int, levels: int = 20) -> tuple[
     """`columns` steps of each class's own chain over `levels` states."""
     rng, y, draws = np.random.default_rng(4), labels(rows, classes), 256
     logits = rng.normal(size=(levels, levels)) + 2 * rng.normal(size=(classes, levels, levels)) / columns**0.5
-    bounds = np.exp(logits).cumsum(-1)
+    # The floor keeps every step possible, so that a peer without a prior reaches the same answer.
+    bounds = (softmax(logits, axis=-1) + 2 / draws).cumsum(-1)
     successors = (bounds[..., None, :-1] / bounds[..., None, -1:] < np.arange(draws)[:, None] / draws).sum(-1)
     steps = [rng.integers(levels, size=rows)]
     for _ in range(columns - 1):

@@ -3,7 +3,7 @@
 import importlib
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 import scipy.sparse
@@ -59,15 +59,17 @@ class Problem:
 
     @cached_property
     def family(self) -> Any:
-        if self.model in GAUSSIANS and self.predictive:
+        """The family that `reference` computes under the model's name."""
+        if self.model in GAUSSIANS:
             d = self.columns
-            return jgen.Gaussian(
-                self.model, prior=jgen.conjugate.NormalInverseWishart(np.zeros(d), 1, d + 2, np.eye(d))
-            )
-        return family_of(self.model, self.levels)
+            prior = jgen.conjugate.NormalInverseWishart(np.zeros(d), 1, d + 2, np.eye(d)) if self.predictive else None
+            return jgen.Gaussian(cast(Any, self.model), prior=prior)
+        if self.model == "poisson":
+            return jgen.Poisson(beta=1)
+        return getattr(jgen, self.model.capitalize())(*([self.levels] if self.levels else []))
 
     @property
-    def method(self) -> str:
+    def method(self) -> Literal["predictive", "ml", "mean"]:
         return "predictive" if self.predictive else "ml" if self.model in GAUSSIANS else "mean"
 
     def as_given(self, x: Any) -> Any:
@@ -80,7 +82,7 @@ class Problem:
         names = np.array([f"class {label:04}" for label in range(self.classes)])
         return importlib.import_module("pandas").Series(names[self.y])
 
-    def least_work(self, operation: str) -> dict[str, float]:
+    def least_work(self, operation: str) -> dict[str, Any]:
         """Input read once and output written once, and the matrix products at half cost where they are symmetric."""
         x, d, k = self.x if operation == "fit" else self.queries, self.columns, self.classes
         size = x.data.nbytes + x.indices.nbytes if scipy.sparse.issparse(x) else x.nbytes
@@ -118,12 +120,3 @@ class Problem:
 
 shared_problem = lru_cache(1)(Problem)
 """Consecutive rows of a config share the data, the reference and the fitted models."""
-
-
-def family_of(model: str, levels: int) -> Any:
-    """The family that `reference` computes under this name."""
-    if model in GAUSSIANS:
-        return jgen.Gaussian(model)
-    if model == "poisson":
-        return jgen.Poisson(beta=1)
-    return getattr(jgen, model.capitalize())(*([levels] if levels else []))

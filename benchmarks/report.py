@@ -86,7 +86,7 @@ def _summary(documents: Sequence[dict[str, Any]]) -> str:
             "Target met": sum(row["met"] is True for row in counted),
             "Target missed": sum(row["met"] is False for row in counted),
             "Slower than the peer": sum(map(_is_slower, counted)),
-            "Wrong answer": len(ran) - len(counted),
+            "Failed the check": len(ran) - len(counted),
             "Did not run": len(document["rows"]) - len(ran),
         }
         return {"Section": document["title"]} | {name: str(count) for name, count in counts.items()}

@@ -6,6 +6,7 @@ import re
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -40,7 +41,7 @@ class Runner:
         if not chosen:
             return []
         path = self.out / f"{config.name}.json"
-        results = {row.name: {"name": row.name, "skipped": "not reached"} for row in chosen}
+        results: dict[str, Result] = {row.name: {"name": row.name, "skipped": "not reached"} for row in chosen}
         results |= self._earlier(path) if only and path.exists() else {}
         document: dict[str, Any] = {"title": config.title, "description": config.description, "toy": self.toy}
         for row in chosen:
@@ -68,7 +69,10 @@ class Runner:
         try:
             if time.monotonic() > self.deadline:
                 raise Skip("out of time")
-            return self._measure(row)
+            with warnings.catch_warnings():
+                # The peers' answers are checked, which says more than their warnings.
+                warnings.filterwarnings("ignore", module="sklearn")
+                return self._measure(row)
         except Skip as reason:
             return {"skipped": str(reason)}
         except Exception as error:  # One broken row must not cost the others their results.
@@ -76,11 +80,10 @@ class Runner:
             return {"failed": f"{type(error).__name__}: {error!s:.300}"}
 
     def _measure(self, row: Row) -> Result:
-        # The last row's closures hold its data in reference cycles.
-        gc.collect()
         built = row.build()
         if isinstance(built, Case) and not self.toy:
             jax.clear_caches()
+            gc.collect()
         result, figures = measure(row, built, self.ceilings) if isinstance(built, Case) else ({}, built)
         return result if figures is None else with_figures(result, figures) | self._plot(row, figures)
 

@@ -16,7 +16,7 @@ def number(value: Any) -> str:
 
 def verdict(result: Result) -> str:
     if not result["correct"]:
-        return "WRONG ANSWER"
+        return "FAILED CHECK"
     if result["met"] is None:
         return ""
     short = result.get("short")

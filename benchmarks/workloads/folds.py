@@ -15,7 +15,7 @@ def build(rows: int, columns: int, classes: int, folds: int) -> Figures:
     compiled: list[int] = []
     errors: list[float] = []
 
-    def listen(event: str, duration: float, **details: Any) -> None:
+    def listen(event: str, duration_secs: float, **details: Any) -> None:
         if event == "/jax/core/compile/backend_compile_duration":
             compiled.append(len(errors))
 
@@ -27,5 +27,5 @@ def build(rows: int, columns: int, classes: int, folds: int) -> Figures:
             errors.append(np.abs(found - reference.probabilities("tied", *train, x[test])).max())
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
-    later = np.count_nonzero(compiled)
+    later = sum(fold > 0 for fold in compiled)
     return Figures({"compilations after the first fold": later}, "none", later == 0, np.max(errors) <= 1e-4)
