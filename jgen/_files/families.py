@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from jgen._core.wide import Wide
 from jgen._families.base import Family
 from jgen._families.bernoulli import Bernoulli
 from jgen._families.categorical import Categorical
@@ -29,8 +32,7 @@ SCHEMAS = {
     "poisson": Schema(Poisson, (), ("alpha", "beta")),
 }
 _NAMES = {schema.family: name for name, schema in SCHEMAS.items()}
-# Each stored name, and the attribute that holds it.
-_GAUSSIAN_PRIOR = {"mean": "location", "mean_strength": "mean_strength", "dof": "dof", "scale": "scale"}
+_PRIOR_ARRAYS = ("mean_strength", "dof", "scale")
 
 
 def encode(family: Any, folder: Folder) -> dict[str, Any]:
@@ -44,8 +46,7 @@ def encode(family: Any, folder: Folder) -> dict[str, Any]:
         if getattr(family, argument) is not None:
             folder.put(argument, getattr(family, argument))
     if name == "gaussian" and family.prior is not None:
-        for stored, attribute in _GAUSSIAN_PRIOR.items():
-            (folder / "prior").put(stored, getattr(family.prior, attribute))
+        _encode_prior(family.prior, folder / "prior")
     return {"name": name, **{setting: getattr(family, setting) for setting in SCHEMAS[name].settings}}
 
 
@@ -58,8 +59,20 @@ def decode(record: dict[str, Any], folder: Folder) -> Family:
     arguments = {setting: record[setting] for setting in schema.settings}
     arguments |= {argument: folder.take(argument) for argument in schema.arrays if argument in folder}
     if "mean" in folder / "prior":
-        arguments["prior"] = NormalInverseWishart(*map((folder / "prior").take, _GAUSSIAN_PRIOR))
+        arguments["prior"] = _decode_prior(folder / "prior")
     return schema.family(**arguments)
+
+
+def _encode_prior(prior: NormalInverseWishart, folder: Folder) -> None:
+    rounded: Any = np.asarray(prior.location, folder.dtype)
+    folder.put("mean", Wide(rounded, prior.location - rounded))
+    for name in _PRIOR_ARRAYS:
+        folder.put(name, getattr(prior, name))
+
+
+def _decode_prior(folder: Folder) -> NormalInverseWishart:
+    mean = folder.take("mean").astype(np.float64) + (folder.take("mean.low") if "mean.low" in folder else 0)
+    return NormalInverseWishart(mean, *map(folder.take, _PRIOR_ARRAYS))
 
 
 def not_built_in(kind: str) -> TypeError:

@@ -45,7 +45,7 @@ def read(path: FilePath) -> tuple[Any, dict[str, Any]]:
         known(header["kind"], models.KINDS, "kind")
         for key in header:
             known(key, _HEADER_KEYS, "entry")
-        obj = models.decode(arrays, header)
+        obj: Any = models.decode(arrays, header)
         if "table" in header:
             # Tables need the extras, which other files must load without.
             from jgen._tables.classifier import TableClassifier

@@ -5,25 +5,38 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
-from jgen._core.checks import as_float, first_index, is_traced, require
+from jgen._core.checks import first_index, is_traced, require
 from jgen._core.errors import NoEstimateError
+from jgen._core.members import SoftMembers
+from jgen._core.moments import Layout, Moments
+from jgen._core.wide import Wide
+from jgen.conjugate._values import exact
 
 
-def observations(
-    data: Any, valid: Callable[[Array], Array], requirement: str
-) -> tuple[Float[Array, "n *batch"], Float[Array, "n *batch"]]:
+def observations(data: Any, valid: Callable[[Any], Any], requirement: str) -> tuple[Any, Any]:
     """The values, with 0 for the missing ones, and an indicator of those that were observed."""
-    data = jnp.atleast_1d(as_float(data))
-    missing = jnp.isnan(data)
-    values = require(data, missing | (jnp.isfinite(data) & valid(data)), "data", requirement)
-    return jnp.where(missing, 0, values), (~missing).astype(data.dtype)
+    data = exact(data)
+    where = jnp.where if is_traced(data) else np.where
+    missing = data != data
+    values = require(data, missing | ((abs(data) < np.inf) & valid(data)), "data", requirement)
+    return where(missing, 0, values), (~missing).astype(data.dtype)
 
 
-def aligned(*arrays: Any) -> list[Float[Array, "..."]]:
-    """Arrays broadcast against each other, also where implicit rank promotion is off."""
-    return jnp.broadcast_arrays(*map(as_float, arrays))
+def counts(data: Any) -> tuple[Any, Any]:
+    return observations(data, lambda x: x >= 0, "counts, finite and not negative")
+
+
+def stacked(parts: tuple[Any, ...], single: bool = False) -> list[Any]:
+    """`observations` along the first axis. A `single` one, or a number, is given that axis."""
+    return [part[None] if single or part.ndim == 0 else part for part in parts]
+
+
+def moments(rows: Wide, layout: Layout) -> Moments:
+    """The moments of all the rows, as one class."""
+    ones = jnp.ones(rows.shape[0], rows.dtype)
+    return Moments.of(rows, SoftMembers(ones[:, None], ones), layout)  # type: ignore[call-arg]
 
 
 def existing(value: Array, exists: Bool[Array, "..."], what: str, remedy: str) -> Array:

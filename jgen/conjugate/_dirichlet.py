@@ -5,12 +5,16 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import gammaln, xlogy
+from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jgen._core.checks import as_float, positive
+from jgen._core.checks import positive
 from jgen._core.special import divide, log_rising
-from jgen.conjugate._data import aligned, existing, observations
+from jgen.conjugate import _data
+from jgen.conjugate._kernels import log_allocation, log_gamma_density, log_negative_binomial
+from jgen.conjugate._values import add, aligned, computable, exact, repeated
+
+_SIMPLEX_TOLERANCE = 1e-4
 
 
 class Dirichlet(eqx.Module):
@@ -23,61 +27,104 @@ class Dirichlet(eqx.Module):
     concentration: Float[Array, "*batch c"]
 
     def __init__(self, concentration: Any) -> None:
-        self.concentration = as_float(positive(concentration, "concentration"))
-        if self.concentration.ndim == 0:
+        self.concentration = positive(concentration, "concentration")
+        if self.concentration.shape[-1:] in ((), (0,)):
             raise ValueError("concentration needs one pseudo-count for each outcome, such as [1, 1, 1].")
 
     def update(self, data: Any) -> "Dirichlet":
         """The posterior after one vector of counts, or a stack of them along an extra first axis."""
-        return Dirichlet(jnp.add(*aligned(self.concentration, self._counts(data).sum(0))))
+        return Dirichlet(add(self.concentration, self._stack(data).sum(0)))
 
     def mean(self) -> Float[Array, "*batch c"]:
-        return self.concentration / self.concentration.sum(-1, keepdims=True)
+        (alpha,) = computable(self.concentration)
+        return alpha / alpha.sum(-1, keepdims=True)
 
     def mode(self) -> Float[Array, "*batch c"]:
-        excess = self.concentration - 1
-        exists = (excess >= 0).all(-1) & (excess.sum(-1) > 0)
+        surplus = exact(self.concentration) - 1
+        exists = (surplus >= 0).all(-1) & (surplus.sum(-1) > 0)
+        excess, _ = computable(surplus, self.concentration)
         remedy = "every pseudo-count must be at least 1, and one above 1. Use mean()"
-        return existing(divide(excess, excess.sum(-1, keepdims=True)), exists, "mode", remedy)
+        return _data.existing(divide(excess, excess.sum(-1, keepdims=True)), exists, "mode", remedy)
 
     def variance(self) -> Float[Array, "*batch c"]:
-        return self.mean() * (1 - self.mean()) / (self.concentration.sum(-1, keepdims=True) + 1)
+        return _variance(*computable(self.concentration))
 
     def log_prob(self, probabilities: Any) -> Float[Array, "..."]:
-        alpha, p = aligned(self.concentration, probabilities)
-        density = (xlogy(alpha - 1, p) - gammaln(alpha)).sum(-1) + gammaln(alpha.sum(-1))
-        outside = (p < 0).any(-1) | (abs(p.sum(-1) - 1) > 1e-4)
-        return jnp.where(outside, -jnp.inf, density)
+        return _log_prob(*aligned(self.concentration, self._vectors(exact(probabilities), "probabilities")))
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Float[Array, "... c"]:
-        alpha = jnp.broadcast_to(self.concentration, shape + self.concentration.shape)
+        alpha = repeated(computable(self.concentration)[0], shape)
         return jax.random.dirichlet(key, alpha, dtype=alpha.dtype)
 
     def log_predictive(self, counts: Any) -> Float[Array, "..."]:
         """The Dirichlet-multinomial log-probability of a vector of counts."""
-        counts = _checked(counts)
-        return jnp.add(*aligned(self.log_sequence_probability(counts), log_arrangements(counts)))
+        return _log_predictive(*aligned(self.concentration, self._vectors(_data.counts(counts)[0], "counts")))
 
     def log_marginal_likelihood(self, data: Any) -> Float[Array, "..."]:
-        counts = self._counts(data)
-        return jnp.add(*aligned(self.log_sequence_probability(counts.sum(0)), log_arrangements(counts).sum(0)))
+        """The log-probability of vectors of counts, each with its multinomial coefficient."""
+        alpha, counts = computable(self.concentration, self._stack(data))
+        return jnp.add(*aligned(_log_predictive(*aligned(alpha, counts.sum(0))), _log_division(counts)))
 
     def log_sequence_probability(self, counts: Float[Array, "... c"]) -> Float[Array, "..."]:
         """The log-probability of one particular sequence of outcomes that has these counts."""
-        alpha, counts = aligned(self.concentration, counts)
-        return log_rising(alpha, counts).sum(-1) - log_rising(alpha.sum(-1), counts.sum(-1))
+        return _log_sequence_probability(*aligned(self.concentration, exact(counts)))
 
-    def _counts(self, data: Any) -> Float[Array, "n ... c"]:
-        counts, outcomes = _checked(data), self.concentration.shape[-1]
-        if counts.shape[-1] != outcomes:
-            raise ValueError(f"data must hold {outcomes} counts along its last axis, not {counts.shape[-1]}.")
+    def _stack(self, data: Any) -> Float[Array, "n ... c"]:
+        counts = self._vectors(_data.counts(data)[0], "data")
         return counts if counts.ndim > self.concentration.ndim else counts[None]
 
+    def _vectors(self, values: Any, name: str) -> Float[Array, "... c"]:
+        outcomes = self.concentration.shape[-1]
+        if values.shape[-1:] != (outcomes,):
+            raise ValueError(f"{name} must hold {outcomes} numbers along its last axis, but has shape {values.shape}.")
+        return values
 
-def _checked(counts: Any) -> Float[Array, "... c"]:
-    return observations(counts, lambda x: x >= 0, "counts, finite and not negative")[0]
+
+@jax.jit
+def _variance(alpha: Float[Array, "*batch c"]) -> Float[Array, "*batch c"]:
+    total = alpha.sum(-1, keepdims=True)
+    return alpha / total * (_others(alpha) / total) / (total + 1)
 
 
-def log_arrangements(counts: Float[Array, "*batch c"]) -> Float[Array, "*batch"]:
-    """The logarithm of the multinomial coefficient."""
-    return gammaln(counts.sum(-1) + 1) - gammaln(counts + 1).sum(-1)
+def _others(values: Float[Array, "*batch c"]) -> Float[Array, "*batch c"]:
+    """The sum of all the others. Taken from the total, it would vanish beside a dominant value."""
+    total = values.sum(-1, keepdims=True)
+    dominant = values > 0.75 * total
+    return jnp.where(dominant, jnp.where(dominant, 0, values).sum(-1, keepdims=True), total - values)
+
+
+@jax.jit
+def _log_prob(alpha: Float[Array, "*batch c"], p: Float[Array, "*batch c"]) -> Float[Array, "*batch"]:
+    """Independent Gammas, given that they sum to 1."""
+    outside = (p < 0).any(-1) | (abs(p.sum(-1) - 1) > _SIMPLEX_TOLERANCE)
+    total = alpha.sum(-1)
+    parts = log_gamma_density(alpha, total[..., None] * jnp.where(outside[..., None], 1, p)).sum(-1)
+    density = parts + (alpha.shape[-1] - 1) * jnp.log(total) - log_gamma_density(total, total)
+    return jnp.where(outside & ~jnp.isnan(total), -jnp.inf, density)
+
+
+@jax.jit
+def _log_predictive(alpha: Float[Array, "*batch c"], counts: Float[Array, "*batch c"]) -> Float[Array, "*batch"]:
+    """Independent negative binomials, given their sum. Any rate would do; this one expects that sum."""
+    strength, total = alpha.sum(-1), counts.sum(-1)
+    rate = lax.stop_gradient(strength / jnp.maximum(total, 1))
+    parts = log_negative_binomial(counts, alpha, rate[..., None]).sum(-1)
+    return parts - log_negative_binomial(total, strength, rate)
+
+
+@jax.jit
+def _log_division(counts: Float[Array, "n *batch c"]) -> Float[Array, "*batch"]:
+    """The log-probability that the total counts divide so among vectors of these lengths."""
+    lengths = counts.sum(-1)
+    return log_allocation(counts, lengths[..., None]).sum(-1) - log_allocation(lengths, lengths)
+
+
+@jax.jit
+def _log_sequence_probability(alpha: Float[Array, "*batch c"], counts: Float[Array, "*batch c"]) -> Array:
+    """Where one outcome has nearly all the counts, its term and the total's would cancel, so they are regrouped."""
+    top = jax.nn.one_hot(counts.argmax(-1), counts.shape[-1], dtype=bool)
+    own, seen, rest, others = (jnp.where(mask, a, 0).sum(-1) for mask in (top, ~top) for a in (alpha, counts))
+    regroup = rest < seen
+    gain = log_rising(own, jnp.where(regroup, rest, seen))
+    cost = log_rising(own + jnp.where(regroup, seen, rest), others + jnp.where(regroup, rest, seen))
+    return jnp.where(top, 0, log_rising(alpha, counts)).sum(-1) + (gain - cost)

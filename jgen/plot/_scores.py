@@ -51,7 +51,7 @@ def draw_confusion(counts: Int[np.ndarray, "k k"], class_names: Sequence[Any] | 
     if k <= _MOST_NAMED:
         size = min(10, 0.9 * cell_points)
         crowded = 0.6 * size * max(map(len, labels)) > cell_points
-        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
         ax.set_xticks(range(k), labels, fontsize=size, **slant, **LITERAL)
         ax.set_yticks(range(k), labels, fontsize=size, **LITERAL)
     if k <= _MOST_COUNTED:

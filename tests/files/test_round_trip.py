@@ -56,6 +56,12 @@ def test_totals_keep_digits_beyond_float32(path):
     assert (np.float64(weights.high) + np.float64(weights.low)).tolist() == [2**24 + 1, 2]
 
 
+def test_distant_prior_mean_keeps_its_digits(path):
+    prior = jgen.conjugate.NormalInverseWishart([1.7e9 + 3.25, 0], 1, 4, np.eye(2))
+    jgen.save(path, jgen.fit(jgen.Gaussian("diag", prior=prior), COUNTS, Y))
+    assert jgen.load(path).family.prior.location.tolist() == [1.7e9 + 3.25, 0]
+
+
 def test_metadata_comes_back_and_saving_is_repeatable(path, model):
     metadata = {"note": 'a "quoted" ünicode\nline', "version": 7, "nested": [1, None, {"a": 0.1}]}
     jgen.save(path, model, metadata=metadata)
