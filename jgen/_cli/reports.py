@@ -15,6 +15,7 @@ from jgen._tables.assessment import Scores
 from jgen._tables.classifier import TableClassifier
 from jgen._tables.contrasts import contrasts
 from jgen._tables.kinds import Reading
+from jgen._tables.labels import look_alikes
 
 Results = Mapping[str, tuple[Scores, float]]
 
@@ -40,6 +41,8 @@ def model(table: TableClassifier, readings: Mapping[str, Reading], gaps: Mapping
     _columns(readings, table.encoder.vocabularies, gaps or {})
     counts = zip(table.classes, table.class_rows, strict=True)
     _table(["Class", ">Rows", ">Share"], [(name, f"{count:,}", f"{count / rows:.1%}") for name, count in counts])
+    for group in look_alikes(table.classes)[:3]:
+        note(f"These labels look alike, but are different classes: {listed(group)}.")
     if table.imputed:
         line("Missing numbers were handled by EM.", gap=True)
 

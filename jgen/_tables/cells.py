@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -64,7 +65,7 @@ Batch = dict[str, Cells]
 
 @dataclass(frozen=True)
 class Spelling:
-    """How text stands for missing cells and numbers. Only with `grouped` may the other mark separate thousands."""
+    """How text stands for missing cells and numbers. Only with `grouped` may thousands be set apart."""
 
     missing: Collection[str] = ()
     decimal: str = "."
@@ -79,8 +80,8 @@ class Spelling:
             return math.nan
         text = text.strip().replace("−", "-")
         text = text.translate(SWAP_MARKS) if self.decimal == "," else text
-        if self.grouped and GROUPED_NUMBER.fullmatch(text):
-            text = text.replace(",", "")
+        if self.grouped and GROUPED_NUMBER.fullmatch(plain := re.sub(r"[\s'’]", ",", text)):
+            text = plain.replace(",", "")
         return float(text) if _PLAIN_NUMBER.fullmatch(text) else math.inf
 
 
@@ -126,7 +127,7 @@ def interpret(name: str, kind: Kind, cells: Cells, spelling: Spelling) -> Cells:
         if kind in ("category", "text"):
             raise DataError("Column {column} holds lists, which can only be read as tokens.", {"column": repr(name)})
         return cells
-    texts = [None if spelling.is_missing(text) else text for text in cells.values]
+    texts = [None if spelling.is_missing(text) else unicodedata.normalize("NFC", text) for text in cells.values]
     if kind == "category":
         return cells.renamed(text and _level(text) for text in texts)
     if kind == "sequence":
@@ -161,7 +162,7 @@ def checked_numbers(
     row = int(bad.argmax())
     shown = as_text(values[row]) if text is None or text.codes[row] < 0 else text.values[text.codes[row]]
     wanted = "a finite number" if kind == "number" else "a count"
-    place = {"column": repr(name), "name": name, "row": row, "value": f"{shown!r:.80}"}
+    place = {"column": repr(name), "text": shown, "row": row, "value": f"{shown!r:.80}"}
     raise CellError(f"Column {{column}} holds {{value}} in row {{row}}, which is not {wanted}.", place)
 
 

@@ -88,8 +88,7 @@ class Data:
             require_columns(reader.names, self.sample, self.paths[0])
         sample = {name: cells for name, cells in self.sample.items() if name != label}
         readings = choose_kinds(sample, overrides, self.spelling)
-        empty = [name for name, own in readings.items() if own.reason == "empty"]
-        if empty and (len(self.readers) > 1 or num_rows(self.sample) >= self.readers[0].batch_rows):
+        if empty := [name for name, own in readings.items() if own.reason == "empty"]:
             readings = choose_kinds(sample | self._first_filled(empty), overrides, self.spelling)
         return readings
 
@@ -105,7 +104,7 @@ class Data:
         self._refuse_ambiguous([name for name in numeric if numeric[name]])
         for reader in self.readers:
             start = 1
-            for raw in reader.read(numeric, self.spelling):
+            for raw in reader.read(numeric, self.spelling, reader.batch_rows):
                 _refuse_second_header(raw, reader.path, start)
                 try:
                     batch = {name: self._cells(name, kind, raw[name]) for name, kind in kinds.items()}
@@ -127,7 +126,7 @@ class Data:
         """For each of these columns, the first batch in which it holds something."""
         found: Batch = {}
         for reader in self.readers:
-            for raw in reader.read(dict.fromkeys(names, False), self.spelling):
+            for raw in reader.read(dict.fromkeys(names, False), self.spelling, reader.batch_rows):
                 filled = [name for name in names if not all(map(self.spelling.is_missing, raw[name].values))]
                 found = {name: raw[name] for name in filled} | found
                 if len(found) == len(names):
@@ -144,7 +143,7 @@ class Data:
             if dotted and all(GROUPED_NUMBER.fullmatch(text.translate(SWAP_MARKS)) for text in dotted):
                 raise DataError(
                     "Column {column} of {file} holds {value}, where the point may mark decimals or thousands. "
-                    "Pass --decimal . or --decimal , to say which is the decimal mark.",
+                    "Pass --decimal '.' or --decimal ',' to say which is the decimal mark.",
                     {"column": repr(name), "file": first.path, "value": dotted[0]},
                 )
 
@@ -217,7 +216,7 @@ def _refuse_second_header(raw: dict[str, Any], path: str, start: int) -> None:
 
 def _with_remedy(error: CellError, path: str, start: int) -> DataError:
     remedy = "Pass --missing {value} if that marks a missing cell"
-    if re.fullmatch(r"'[+-]?[\d.,]*\d[\d.,]*'", error.place["value"]) and re.search("[.,]", error.place["value"]):
-        remedy = "Pass --decimal , if the comma marks decimals, --decimal . if it marks thousands"
+    if re.fullmatch(r"[+-]?\d*([.,'’\s]\d+)+", error.place["text"]):
+        remedy = "Pass --decimal ',' or --decimal '.' to name the decimal mark, which lets others mark thousands"
     template = error.template.replace("{row}", "{row} of {file}") + f" {remedy}, or --category or --ignore {{column}}."
     return DataError(template, error.place | {"file": path, "row": f"{start + error.place['row']:,}"})

@@ -21,8 +21,10 @@ def type_frame(frame: Any, overrides: Mapping[str, str] | None = None) -> dict[s
     declared = [name for name, own in columns.items() if own.dtype in (nw.Categorical, nw.Enum, nw.Boolean)]
     sample: Batch = {}
     for name, column in columns.items():
-        known = column.drop_nulls()
-        sample[name] = whole_cells(known.gather_every(len(known) // _SAMPLE_ROWS + 1), column.dtype.is_numeric())
+        known, numeric = column.drop_nulls(), column.dtype.is_numeric()
+        # Row numbers show only in an unbroken run, and levels best when spread over the table.
+        rows = known.head(_SAMPLE_ROWS) if numeric else known.gather_every(len(known) // _SAMPLE_ROWS + 1)
+        sample[name] = whole_cells(rows, numeric)
     return choose_kinds(sample, overrides, _AS_IT_IS, declared)
 
 
@@ -39,10 +41,13 @@ def read_frame(frame: Any, kinds: Mapping[str, Kind], spelling: Spelling = _AS_I
 def whole_cells(column: nw.Series[Any], numeric: bool) -> Cells:
     """Floats if they are wanted and the column's type has them, or else text."""
     dtype = column.dtype
-    if numeric and (dtype.is_numeric() or dtype == nw.Boolean):
-        return column.cast(nw.Float64).to_numpy().astype(np.float64, copy=False)
     absent = column.is_null().to_numpy()
     known = column.drop_nulls() if absent.any() else column
+    if numeric and (dtype.is_numeric() or dtype == nw.Boolean):
+        # NumPy converts, because Arrow refuses to round a large integer.
+        numbers = np.full(len(column), np.nan)
+        numbers[~absent if absent.any() else ...] = known.to_numpy()
+        return numbers
     codes = np.full(len(column), -1, np.int32)
     if len(known) and (dtype == nw.String or dtype.is_integer()):
         distinct = known.unique(maintain_order=True).to_list()

@@ -30,9 +30,13 @@ class Header(NamedTuple):
 
 def find_header(path: str, wanted: Collection[str], delimiter: str | None, encoding: str) -> Header:
     """The first row that holds the most of `wanted`. A row of one cell is a title, if another will do."""
-    with pa.input_stream(path) as stream:
-        head = stream.read(_HEAD_BYTES)
+    try:
+        with pa.input_stream(path) as stream:
+            head = stream.read(_HEAD_BYTES)
+    except OSError as error:
+        raise DataError("{file} cannot be read: {reason}", {"file": path, "reason": error}) from None
     text = head.decode(ENCODINGS[encoding], "replace")
+    line_bytes = len(head) / max(1, text.count("\n") or text.count("\r"))
     candidates = []
     for own in delimiter or _DELIMITERS:
         rows, title = csv.reader(io.StringIO(text, newline=None), delimiter=own, skipinitialspace=own != " "), 0
@@ -41,7 +45,6 @@ def find_header(path: str, wanted: Collection[str], delimiter: str | None, encod
                 names = [cell.strip() for cell in row]
                 if filled := sum(map(bool, names)):
                     rank = len(set(names) & set(wanted)), filled > 1, -title, filled
-                    line_bytes = len(head) / max(1, text.count("\n") or text.count("\r"))
                     candidates.append((rank, Header(names, own, rows.line_num, title, line_bytes)))
                     title += 1
         except csv.Error:

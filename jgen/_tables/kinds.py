@@ -54,8 +54,8 @@ def with_fallbacks(readings: dict[str, Reading]) -> dict[str, Reading]:
 def require_columns(wanted: Collection[str], names: Collection[str], owner: str) -> None:
     for name in wanted:
         if name not in names:
-            by_lower_case = {other.lower(): other for other in names}
-            close = difflib.get_close_matches(name.lower(), [other for other in by_lower_case if other not in wanted])
+            by_lower_case = {other.lower(): other for other in names if other not in wanted}
+            close = difflib.get_close_matches(name.lower(), list(by_lower_case), 1, 0.75)
             listed = ", ".join(f"{other!r:.40}" for other in list(names)[:12]) + (", …" if len(names) > 12 else "")
             hint = f"Did you mean {by_lower_case[close[0]]!r}? " if close else ""
             place = {"column": repr(name), "owner": owner, "hint": hint, "names": listed}

@@ -1,6 +1,8 @@
 """The label column: text, kept as it was typed."""
 
 import math
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -12,6 +14,8 @@ from jgen._tables.cells import USUAL_MISSING, Batch, Cells, Coded, Spelling, cod
 from jgen._tables.encoder import Vocabulary, extend
 
 MOST_CLASSES = 5000
+
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 @dataclass
@@ -30,8 +34,11 @@ class Labelled:
 
     def __iter__(self) -> Iterator[Batch]:
         self.rows, self.unlabelled, self.gaps = 0, 0, Counter()
+        totals = Counter[str]()
         for batch in self.batches():
             labels = self._checked(coded(batch, self.label))
+            counts = zip(labels.values, labels.counts().tolist(), strict=True)
+            totals.update({text: count for text, count in counts if _TOTAL.fullmatch(text)})
             known = labels.codes >= 0
             self.rows += int(known.sum())
             self.unlabelled += int((~known).sum())
@@ -39,6 +46,11 @@ class Labelled:
                 batch = select(batch | {self.label: labels}, known)
                 self.gaps.update({name: int(missing_rows(cells).sum()) for name, cells in batch.items()})
                 yield batch
+        if totals.total() == 1:
+            message = (
+                "One row has the label {value}, so it seems to sum up the others. Remove it, or pass --missing {value}."
+            )
+            raise DataError(message, {"value": repr(totals.most_common(1)[0][0])})
         if not self.rows:
             raise DataError("The label column {column} is empty.", {"column": repr(self.label)})
 
@@ -80,3 +92,11 @@ def in_order(classes: Iterable[str]) -> list[str]:
     """By value if all are numbers, and otherwise as text."""
     values = {text: Spelling().number(text) for text in sorted(classes)}
     return sorted(values, key=values.__getitem__) if all(map(math.isfinite, values.values())) else list(values)
+
+
+def look_alikes(classes: Iterable[str]) -> list[list[str]]:
+    """Groups of classes that differ only in case, in how an accent is encoded, or in a final ".0"."""
+    groups: dict[str, list[str]] = {}
+    for text in classes:
+        groups.setdefault(unicodedata.normalize("NFKC", text).casefold().removesuffix(".0"), []).append(text)
+    return [group for group in groups.values() if len(group) > 1]

@@ -1,6 +1,7 @@
 """Streaming the cells of one file: CSV and Parquet through DuckDB, and .npy by memory map."""
 
 import abc
+import contextlib
 import glob
 import os
 import re
@@ -22,8 +23,9 @@ COMPRESSED = (".gz", ".zst")
 PARQUET = (".parquet", ".pq")
 
 _BATCH_CELLS, _BATCH_BYTES, _MOST_BATCH_ROWS = 2**21, 2**24, 2**17
+_SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 2**16, 256
 _DUCKDB = {
-    "memory_limit": "400MB",
+    "memory_limit": "300MB",
     "threads": min(4, os.cpu_count() or 1),
     "temp_directory": "",
     "enable_external_file_cache": False,
@@ -48,12 +50,17 @@ class Reader(abc.ABC):
     rows: int | None
 
     @abc.abstractmethod
-    def read(self, numeric: Mapping[str, bool], spelling: Spelling) -> Iterator[dict[str, Any]]:
-        """Batches of the named columns: as text, or where `numeric` and possible, as floats or `Parsed`."""
+    def read(self, numeric: Mapping[str, bool], spelling: Spelling, size: int) -> Iterator[dict[str, Any]]:
+        """The named columns, `size` rows at a time: as text, or if `numeric`, perhaps as floats or `Parsed`."""
 
     @abc.abstractmethod
+    def declared_numbers(self) -> dict[str, bool]:
+        """For each column, whether the file says that it holds numbers."""
+
     def sample(self) -> Batch:
-        """The first batch of every column: as floats if the file declares numbers, or else as text."""
+        """The first rows: as floats where the file declares numbers, or else as text."""
+        size = min(self.batch_rows, max(_FEWEST_SAMPLE_ROWS, _SAMPLE_CELLS // len(self.names)))
+        return next(self.read(self.declared_numbers(), Spelling(), size), {})
 
     @property
     def batch_rows(self) -> int:
@@ -69,49 +76,66 @@ class Text(Reader):
         self.names = self.header.names
         self.rows = None if path.endswith(COMPRESSED) else round(os.path.getsize(path) / self.header.line_bytes)
 
-    def read(self, numeric: Mapping[str, bool], spelling: Spelling) -> Iterator[dict[str, Any]]:
+    def read(self, numeric: Mapping[str, bool], spelling: Spelling, size: int) -> Iterator[dict[str, Any]]:
         place = {name: i for i, name in enumerate(self.names) if name in numeric}
-        parsed = [i for name, i in place.items() if numeric[name]]
+        parsed, done = {i for name, i in place.items() if numeric[name]}, 0
+        numbered_gaps = any(re.search(r"\d", marker) for marker in spelling.missing)
+        if parsed and spelling.decimal == "." and not numbered_gaps:
+            # Most files hold plain numbers, which are quickest read as such. At the first odd cell, text takes over.
+            with contextlib.suppress(DataError):
+                for record in self._records(
+                    f"SELECT {', '.join(f'c{i}' for i in place.values())} FROM rows", parsed, size
+                ):
+                    done += len(record)
+                    yield {name: (_floats if i in parsed else _text)(record[f"c{i}"]) for name, i in place.items()}
+                return
         cell = "translate(c{i}, ',.', '.,')" if spelling.decimal == "," else "c{i}"
-        if any(re.search(r"\d", marker) for marker in spelling.missing):
+        if numbered_gaps:
             cell = f"CASE WHEN NOT list_contains($missing, trim(c{{i}})) THEN {cell} END"
-        casts = [f"TRY_CAST({cell.format(i=i)} AS DOUBLE) AS n{i}" for i in parsed]
-        outputs = [
-            f"n{i}, CASE WHEN n{i} IS NULL THEN c{i} END AS c{i}" if i in parsed else f"c{i}" for i in place.values()
-        ]
-        query = f"""
-            SELECT {", ".join(outputs)} FROM (
-                SELECT {", ".join(["*", *casts])} FROM read_csv(
-                    $path, columns = $columns, delim = $delimiter, skip = $skip, encoding = $encoding,
-                    auto_detect = false, header = false, quote = '"', escape = '"', hive_partitioning = false))"""
+        casts = ", ".join(["*", *(f"TRY_CAST({cell.format(i=i)} AS DOUBLE) AS n{i}" for i in parsed)])
+        outputs = (f"n{i}, IF(n{i} IS NULL, c{i}, NULL) AS c{i}" if i in parsed else f"c{i}" for i in place.values())
+        query = f"SELECT {', '.join(outputs)} FROM (SELECT {casts} FROM rows)"
+        for whole in self._records(query, (), size, spelling.missing):
+            record, done = whole[done:], max(0, done - len(whole))
+            if len(record):
+                text = {name: _text(record[f"c{i}"]) for name, i in place.items()}
+                yield text | {
+                    name: Parsed(_floats(record[f"n{i}"]), text[name]) for name, i in place.items() if i in parsed
+                }
+
+    def _records(
+        self, query: str, numbers: Collection[int], size: int, missing: Collection[str] = ()
+    ) -> Iterator[pa.RecordBatch]:
+        """The result of a query on `rows`, whose columns c0, c1, … are text unless they are among `numbers`."""
+        rows = """read_csv(
+            $path, columns = $columns, delim = $delimiter, skip = $skip, encoding = $encoding,
+            auto_detect = false, header = false, quote = '"', escape = '"', hive_partitioning = false)"""
         arguments = {
-            "columns": {f"c{i}": "VARCHAR" for i in range(len(self.names))},
+            "columns": {f"c{i}": "DOUBLE" if i in numbers else "VARCHAR" for i in range(len(self.names))},
             "delimiter": self.header.delimiter,
             "skip": self.header.lines,
             "encoding": self.encoding,
-            "missing": list(spelling.missing),
+            "missing": list(missing),
         }
-        size = min(self.batch_rows, 1 + int(_BATCH_BYTES / self.header.line_bytes))
         try:
-            for record in _query(query, self.path, arguments, size):
-                text = {name: _text(record[f"c{i}"]) for name, i in place.items()}
-                yield {
-                    name: Parsed(record[f"n{i}"].to_numpy(zero_copy_only=False), text[name])
-                    if numeric[name]
-                    else text[name]
-                    for name, i in place.items()
-                }
+            yield from _query(query.replace("FROM rows", f"FROM {rows}"), self.path, arguments, size)
         except DataError as error:
             raise self._explained(error) from None
 
-    def sample(self) -> Batch:
-        return next(self.read(dict.fromkeys(self.names, False), Spelling()), {})
+    def declared_numbers(self) -> dict[str, bool]:
+        return dict.fromkeys(self.names, False)
+
+    @property
+    def batch_rows(self) -> int:
+        return min(super().batch_rows, 1 + int(_BATCH_BYTES / self.header.line_bytes))
 
     def _explained(self, error: DataError) -> DataError:
         reason = error.place["whole"]
         line = re.search(r"CSV Error on Line: (\d+)", reason)
         start = "Line {line} of {file} " if line else "{file} "
-        if found := re.search(r"^Expected Number of Columns: (\d+) Found: (\d+)", reason, re.MULTILINE):
+        if re.search(r"^Original Line:\s*\nExpected", reason, re.MULTILINE):
+            fault = "holds only spaces. Remove it."
+        elif found := re.search(r"^Expected Number of Columns: (\d+) Found: (\d+)", reason, re.MULTILINE):
             amount = "more" if int(found[2]) > int(found[1]) else "fewer"
             fault = f"has {amount} cells than the {found[1]} of the header. Mend or remove it, or pass --delimiter."
         elif "unterminated quote" in reason:
@@ -137,7 +161,7 @@ class Parquet(Reader):
         (counted,) = _query(f"SELECT count(*) FROM {self._SOURCE}", path, {}, 1)
         self.rows = counted[0][0].as_py()
 
-    def read(self, numeric: Mapping[str, bool], spelling: Spelling) -> Iterator[dict[str, Any]]:
+    def read(self, numeric: Mapping[str, bool], spelling: Spelling, size: int) -> Iterator[dict[str, Any]]:
         place = {name: i for i, name in enumerate(self.names) if name in numeric}
         plain = re.compile(r"U?(TINY|SMALL|BIG)?INT(EGER)?|FLOAT|DOUBLE|BOOLEAN|.*\]")
 
@@ -147,12 +171,12 @@ class Parquet(Reader):
             return f"#{i + 1}::{'DOUBLE' if numeric[name] and self._is_number(i) else 'VARCHAR'} AS c{i}"
 
         query = f"SELECT {', '.join(output(name, i) for name, i in place.items())} FROM {self._SOURCE}"
-        for record in _query(query, self.path, {}, self.batch_rows):
+        for record in _query(query, self.path, {}, size):
             frame = nw.from_native(pa.table(record), eager_only=True)
             yield {name: whole_cells(frame[f"c{i}"], numeric[name]) for name, i in place.items()}
 
-    def sample(self) -> Batch:
-        return next(self.read({name: self._is_number(i) for i, name in enumerate(self.names)}, Spelling()), {})
+    def declared_numbers(self) -> dict[str, bool]:
+        return {name: self._is_number(i) for i, name in enumerate(self.names)}
 
     def _is_number(self, column: int) -> bool:
         return bool(re.fullmatch(r"\w*INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)", self.types[column]))
@@ -166,7 +190,7 @@ class Npy(Reader):
         columns = self._columns()
         self.names, self.rows = list(columns), len(next(iter(columns.values())))
 
-    def read(self, numeric: Mapping[str, bool], spelling: Spelling) -> Iterator[dict[str, Any]]:
+    def read(self, numeric: Mapping[str, bool], spelling: Spelling, size: int) -> Iterator[dict[str, Any]]:
         def cells(column: np.ndarray, as_numbers: bool) -> Any:
             if as_numbers and column.dtype.kind in "biuf":
                 return column.astype(np.float64)
@@ -174,13 +198,13 @@ class Npy(Reader):
             distinct = code(list(map(as_text, values)))
             return Coded(distinct.values, distinct.codes[codes])
 
-        for start in range(0, self.rows or 0, self.batch_rows):
+        for start in range(0, self.rows or 0, size):
             # A fresh map for each batch lets the pages of the last one go.
             columns = self._columns()
-            yield {name: cells(columns[name][start : start + self.batch_rows], own) for name, own in numeric.items()}
+            yield {name: cells(columns[name][start : start + size], own) for name, own in numeric.items()}
 
-    def sample(self) -> Batch:
-        return next(self.read({name: own.dtype.kind != "b" for name, own in self._columns().items()}, Spelling()), {})
+    def declared_numbers(self) -> dict[str, bool]:
+        return {name: own.dtype.kind in "iuf" for name, own in self._columns().items()}
 
     def _columns(self) -> dict[str, np.ndarray]:
         array = _mapped(self.path)
@@ -206,6 +230,10 @@ def _mapped(path: str) -> np.ndarray:
         raise DataError(
             "{file} is not a whole .npy file of numbers: {reason}", {"file": path, "reason": error}
         ) from None
+
+
+def _floats(column: pa.Array) -> Float[np.ndarray, " rows"]:
+    return column.to_numpy(zero_copy_only=False)
 
 
 def _text(column: pa.Array) -> Coded:

@@ -72,7 +72,7 @@ def suitable(readings: Mapping[str, Reading], num_classes: int) -> list[str]:
     table with few numbers has few correlations to gain, and gets naive Bayes, which merges despite missing cells.
     """
     kinds = Counter(own.kind for own in readings.values() if own.kind != "ignore")
-    numbers, only_chains = kinds["number"], kinds.keys() <= {*CHAINS}
+    numbers, only_chains = kinds["number"], bool(kinds) and kinds.keys() <= {*CHAINS}
     applies = {
         "qda": numbers > 1 and num_classes * numbers**2 <= _MODEST_CELLS,
         "lda": numbers > 1 and numbers**2 <= _MODEST_CELLS,
