@@ -6,19 +6,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Shaped
 
 from jgen._core.linalg import einsum, matmul
 from jgen._core.wide import Real, Wide, difference, take_rows
 
 _LANE_LENGTH = 256
+_PRODUCT_LANE_LENGTH = 2048
 _FUSED_COLUMNS = 8
 _MOST_ONE_HOT_GROUPS = 128
 _ACCELERATOR_STEP_CELLS = 2**25
 _CACHED_CELLS = 2**20
 
 
-def scatter_sum(values: Float[Array, "n *rest"], index: Int[Array, " n"], size: int) -> Array:
+def scatter_sum(values: Float[Array, " n *rest"], index: Int[Array, " n"], size: int) -> Array:
     """Sum `values` by `index`, dropping indices outside [0, size).
 
     A scatter adds in sequence, which drifts in float32, so short runs of rows go to separate lanes.
@@ -40,7 +41,9 @@ def group_sum(
         return scatter_sum(values * weights[:, None], groups, size)
 
     def by_product() -> Array:
-        return matmul(jax.nn.one_hot(groups, size, dtype=values.dtype, axis=0) * weights[None], values)
+        # As in a scatter, a row of no group counts for nothing even if it is not finite.
+        grouped = jnp.where((groups < size)[:, None], values, 0)
+        return _product_in_lanes(jax.nn.one_hot(groups, size, dtype=values.dtype) * weights[:, None], grouped)
 
     if size > _MOST_ONE_HOT_GROUPS:
         return by_scatter()
@@ -49,7 +52,32 @@ def group_sum(
 
 
 def gram(deviations: Float[Array, "n d"], weights: Float[Array, " n"]) -> Float[Array, "d d"]:
-    return einsum("ni,nj->ij", deviations * weights[:, None], deviations)
+    def at_once(a: Array, b: Array) -> Array:
+        return einsum("ni,nj->ij", a, b)
+
+    factors = deviations * weights[:, None], deviations
+    if len(weights) <= _PRODUCT_LANE_LENGTH:
+        return at_once(*factors)
+    return lax.platform_dependent(*factors, cpu=at_once, default=_product_in_lanes)
+
+
+def _product_in_lanes(a: Float[Array, "n i"], b: Float[Array, "n j"]) -> Float[Array, "i j"]:
+    """aᵀb as a sum of short products. One long float32 accumulation would drift, and occupy few cores."""
+    length = min(len(a), max(_PRODUCT_LANE_LENGTH, b.shape[1]))
+    a, b = (jnp.pad(part, ((0, -len(part) % length), (0, 0))).reshape(-1, length, part.shape[1]) for part in (a, b))
+    return einsum("lni,lnj->lij", a, b).sum(0)
+
+
+def group_max(values: Shaped[Array, " n"], groups: Int[Array, " n"], size: int) -> Shaped[Array, " size"]:
+    """The largest of each group's `values`, which are not negative. An empty group gets a negative number."""
+
+    def by_scatter() -> Array:
+        return jax.ops.segment_max(values, groups, size)
+
+    def by_mask() -> Array:
+        return jnp.where(jax.nn.one_hot(groups, size, dtype=bool, axis=0), values[None], -1).max(1)
+
+    return by_scatter() if size > _MOST_ONE_HOT_GROUPS else lax.platform_dependent(cpu=by_scatter, default=by_mask)
 
 
 def group_gram(x: Real, centres: Wide, groups: Int[Array, " n"], weights: Float[Array, " n"]) -> Float[Array, "k d d"]:
@@ -89,7 +117,7 @@ def _tiled_gram(
         return einsum("tri,trj->tij", weighted, deviations)
 
     def nothing(rows: Array, owners: Array) -> Array:
-        return jnp.zeros((at_once, d, d), weights.dtype)
+        return jnp.zeros_like(weights, shape=(at_once, d, d))
 
     def add(total: Array, rows: Int[Array, "t r"]) -> tuple[Array, None]:
         owners = jnp.minimum(take_rows(groups, rows[:, 0]), k - 1)

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jgen._core.entries import Entries, Tiles, spread_rows
-from jgen._core.kernels import gram, group_gram, group_sum, scatter_sum
+from jgen._core.kernels import gram, group_gram, group_max, group_sum, scatter_sum
 from jgen._core.linalg import matmul
 from jgen._core.wide import Real, Wide, difference, take_rows
 
@@ -84,8 +84,8 @@ class HardMembers(Members):
 
     def heaviest_rows(self) -> Int[Array, " k"]:
         weights = lax.stop_gradient(self.weights)
-        heaviest = weights == take_rows(jax.ops.segment_max(weights, self.labels, self.num_classes), self.labels)
-        return jax.ops.segment_max(jnp.where(heaviest, jnp.arange(len(weights)), 0), self.labels, self.num_classes)
+        heaviest = weights == take_rows(group_max(weights, self.labels, self.num_classes), self.labels)
+        return group_max(jnp.where(heaviest, jnp.arange(len(weights)), 0), self.labels, self.num_classes)
 
     def largest(self, x: Float[Array, "n d"]) -> Float[Array, "k d"]:
         return jax.ops.segment_max(x, jnp.where(self.weights > 0, self.labels, -1), self.num_classes)

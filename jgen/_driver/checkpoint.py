@@ -24,7 +24,11 @@ class Checkpoint:
     `position` is None until there is a state to resume from.
     """
 
-    def __init__(self, path: storage.FilePath, seconds: float, job: dict[str, Any]) -> None:
+    def __init__(self, path: storage.FilePath, seconds: float, job: dict[str, Any], across_hosts: bool) -> None:
+        if across_hosts:
+            # Hosts often share a file system.
+            path = f"{os.fspath(path)}.{jax.process_index()}"
+        job = job | {"number_of_hosts": jax.process_count() if across_hosts else 1}
         self.path, self.seconds, self.job = path, float(non_negative(seconds, "checkpoint_seconds")), job
         self.position: dict[str, Any] | None = None
         self._arrays: storage.Arrays = {}

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -41,6 +42,11 @@ def failing_together(across_hosts: bool) -> Iterator[None]:
         raise RuntimeError(f"The fit failed on process {failed[0]}, whose error gives the cause.")
 
 
+def as_on(process: int, tree: Any) -> Any:
+    """That process's `tree`, on every host."""
+    return local_copy(multihost_utils.broadcast_one_to_all(tree, is_source=jax.process_index() == process))
+
+
 def check_same(description: str, what: str) -> None:
     checksums = gathered(zlib.crc32(description.encode()))
     if len(differing := np.flatnonzero(checksums != checksums[0])):
@@ -60,7 +66,7 @@ def with_common_levels(tree: Any) -> Any:
             return node
         levels = tuple(gathered(*node.levels).max(0).tolist())
         empty = np.zeros((node.counts.shape[0], sum(levels)), node.counts.dtype)
-        return node.merge(LevelCounts(widen(jax.numpy.asarray(empty)), levels))
+        return node.merge(LevelCounts(widen(jnp.asarray(empty)), levels))
 
     return jax.tree.map(grown, tree, is_leaf=lambda node: isinstance(node, LevelCounts))
 

@@ -24,6 +24,8 @@ Kernel = Callable[..., Any]
 _FEWEST_ROWS, _FEW_ROWS = 256, 4096
 # In numbers. A CPU block fits the cache; an accelerator's must hide the cost of launching it.
 _CPU_BLOCK, _ACCELERATOR_BLOCK, _LARGEST_BLOCK = 2**20, 2**25, 2**25
+# There, even a narrow row brings a one-hot row of classes with it.
+_LEAST_ACCELERATOR_ROW = 32
 _IN_FLIGHT = 2**25
 _RESIDENT = 2**25
 
@@ -48,7 +50,9 @@ class kernel:
 
 def block_rows(row_cells: int, fixed_cells: int) -> int:
     """Rows in a block: enough to outweigh the `fixed_cells` that each block reads or writes."""
-    usual = _CPU_BLOCK if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK
+    usual = _CPU_BLOCK
+    if jax.default_backend() != "cpu":
+        usual, row_cells = _ACCELERATOR_BLOCK, max(row_cells, _LEAST_ACCELERATOR_ROW)
     cells = max(usual, min(2 * fixed_cells, _LARGEST_BLOCK))
     return max(8, round_up(2 * cells // (3 * max(1, row_cells))))
 

@@ -22,9 +22,9 @@ from jgen._driver.rows import Kernel, Rows
 
 @dataclass
 class ShardedRows(Rows):
-    """`arrays` are x, y and the weights. `size` is the most rows in a block of one device."""
+    """`whole` is x, y and the weights. `size` is the most rows in a block of one device."""
 
-    arrays: tuple[Any, Any, Any]
+    whole: tuple[Any, Any, Any]
     num_rows: int
     size: int
     spread: Spread
@@ -34,21 +34,21 @@ class ShardedRows(Rows):
         self.size = min(self.size, self.num_rows // self.shares)
 
     def reduce(self, summarize: Kernel) -> Any:
-        return _brought_home(_reduce(self.spread, self.size, self._everywhere(summarize), self.arrays))
+        return _brought_home(_reduce(self.spread, self.size, self._everywhere(summarize), self.whole))
 
     def map(self, compute: Kernel) -> tuple[Any, Any]:
-        return _map(self.spread, self.size, self._everywhere(compute), self.arrays)
+        return _map(self.spread, self.size, self._everywhere(compute), self.whole)
 
     def fold_batches(self, step: Kernel, carry: Any, batch_size: int, key: PRNGKeyArray) -> Any:
         shared = self._everywhere((step, carry, key))
-        return _brought_home(_fold(self.spread, batch_size // self.shares, shared, self.arrays))
+        return _brought_home(_fold(self.spread, batch_size // self.shares, shared, self.whole))
 
     def reusable(self) -> "ShardedRows":
         if transforming():
-            return replace(self, arrays=lax.stop_gradient(self.arrays))
+            return replace(self, whole=lax.stop_gradient(self.whole))
         if self.spread.mesh.is_multi_process:
             return self
-        return replace(self, arrays=jax.device_put(self.arrays, self._sharding(self.axes or None)))
+        return replace(self, whole=jax.device_put(self.whole, self._sharding(self.axes or None)))
 
     def _everywhere(self, tree: Any) -> Any:
         """A model may be committed to one device, which a program on the whole mesh would refuse."""

@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jgen._classifiers.block import Block
-from jgen._classifiers.logistic import lbfgs, newton, objective
+from jgen._classifiers.logistic import lbfgs, metric, newton, objective
 from jgen._classifiers.logistic.problem import Parameters, Penalty, Problem
 from jgen._core.checks import transforming
 from jgen._core.statistics import as_values
@@ -70,14 +70,26 @@ def _evaluate(rows: Rows, problem: Problem, point: Parameters) -> Any:
 def by_lbfgs(
     rows: Rows, problem: Problem, starts: Array, tolerance: Array, max_steps: int, loop: Loop
 ) -> tuple[Problem, Result]:
-    def step(problem: Problem, search: lbfgs.Search) -> lbfgs.Search:
+    def advance(problem: Problem, search: lbfgs.Search) -> lbfgs.Search:
         return _advance(problem, search, _evaluate(rows, problem, search.trial), starts, tolerance, np.int32(max_steps))
 
-    problem, search = loop(step, problem, _begin(starts))
+    def remeasure(problem: Problem, search: lbfgs.Search) -> lbfgs.Search:
+        return _remeasured(problem, search, rows.reduce(kernel(metric.measure, problem, search.point)))
+
+    def step(problem: Problem, search: lbfgs.Search) -> lbfgs.Search:
+        if not transforming():
+            due = np.asarray(search.steps) >= np.asarray(search.measure_at)
+            return advance(problem, remeasure(problem, search) if due else search)
+        # Under vmap, a condition in every step would measure in every step.
+        search = lax.while_loop(lambda s: s.running & (s.steps < s.measure_at), partial(advance, problem), search)
+        return lax.cond(search.running, partial(remeasure, problem), lambda done: done, search)
+
+    problem, search = loop(step, problem, _begin(problem, starts))
     return problem, Result(*(getattr(search, name) for name in Result._fields))
 
 
-_begin = jax.jit(lambda starts: lbfgs.begin(starts[1]))
+_begin = jax.jit(lambda problem, starts: lbfgs.begin(problem, starts[1]))
+_remeasured = jax.jit(lambda problem, search, totals: lbfgs.remeasured(problem, search, totals.value))
 
 
 @jax.jit
@@ -86,7 +98,7 @@ def _advance(problem: Problem, search: lbfgs.Search, totals: Any, starts: Array,
     # Outliers can make the LDA start worse than ignoring the features.
     entropy = jax.scipy.special.entr(problem.shares).sum()
     restart = (search.steps == 0) & ~(new.value <= 1.01 * entropy) & (new.steps < stop[1])
-    return jax.tree.map(partial(jnp.where, restart), lbfgs.begin(starts[0])._replace(steps=new.steps), new)
+    return jax.tree.map(partial(jnp.where, restart), lbfgs.begin(problem, starts[0])._replace(steps=new.steps), new)
 
 
 def by_optimizer(

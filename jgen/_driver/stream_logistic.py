@@ -108,7 +108,11 @@ def fit_logistic_stream(
     settings = Settings.of(l2, l1, intercept, optimizer, batch_size, key, max_steps, tolerance, standard_errors)
     plan = Batches(Features(), num_classes)
     with hosts.failing_together(across_hosts):
-        saved = None if checkpoint is None else Checkpoint(checkpoint, checkpoint_seconds, _job(settings, plan))
+        saved = (
+            None
+            if checkpoint is None
+            else Checkpoint(checkpoint, checkpoint_seconds, _job(settings, plan), across_hosts)
+        )
         first = _first_pass(source, plan, settings, progress, saved is not None)
         assert plan.first is not None
         position = {"precision": plan.first.dtype.name, "rows": first.rows, "data": first.checksum}
@@ -125,11 +129,7 @@ def fit_logistic_stream(
         settings = settings._replace(batch_size=plan.size)
 
     def loop(step: solvers.Step, problem: Problem, state: Any) -> tuple[Problem, Any]:
-        steps = 0
-        if saved is not None and saved.position is not None:
-            steps, (problem, state) = saved.position["steps"], saved.restore((problem, state))
-        if across_hosts:
-            hosts.check_same(str(steps), "step in its checkpoint (delete them all to start afresh)")
+        steps, (problem, state) = _resumed(saved, (problem, state), across_hosts)
         while np.asarray(state.running):
             # Only states that are still running are kept, so that a later call may allow more steps.
             if saved is not None:
@@ -156,6 +156,19 @@ def _first_pass(source: BatchSource, plan: Batches, settings: Settings, progress
     except BatchError as error:
         error.summary = None
         raise
+
+
+def _resumed(saved: Checkpoint | None, start: Any, across_hosts: bool) -> tuple[int, Any]:
+    """The number of steps taken so far, and the state after them."""
+    steps, state = 0, start
+    with hosts.failing_together(across_hosts):
+        if saved is not None and saved.position is not None:
+            steps, state = saved.position["steps"], saved.restore(start)
+    if not across_hosts:
+        return steps, state
+    # Hosts write at different times. A host without a file cannot vouch for its rows, so then all start afresh.
+    known, counts = hosts.gathered(state is not start, steps).T
+    return (int(counts.max()), hosts.as_on(int(counts.argmax()), state)) if known.all() else (0, start)
 
 
 def _job(settings: Settings, plan: Batches) -> dict[str, Any]:

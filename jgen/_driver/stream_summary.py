@@ -52,7 +52,9 @@ def summarize_stream(
         return run_block(kernel(summarize_block, data.reader, static=(data.num_classes,)), block_of(data, plan.size))
 
     with failing_together(across_hosts):
-        saved = None if checkpoint is None else Checkpoint(checkpoint, checkpoint_seconds, _job(family, plan))
+        saved = (
+            None if checkpoint is None else Checkpoint(checkpoint, checkpoint_seconds, _job(family, plan), across_hosts)
+        )
         with saved or contextlib.nullcontext():
             summary = CheckedPass(plan, summarize, progress, saved is not None).run(batches, saved).total
     summary = merge(summary, across_hosts=across_hosts)

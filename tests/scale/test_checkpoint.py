@@ -16,8 +16,10 @@ TIED = jgen.Gaussian("tied")
 X, Y = gaussian_rows(150_000)
 
 KILLED = """
-import os, sys, jgen
+import os, sys, jax, jgen
 from tests.scale.cases import gaussian_rows
+
+jax.config.update("jax_num_cpu_devices", 4)
 
 def source():
     yield from [gaussian_rows(150_000)] * 4
@@ -99,10 +101,10 @@ def test_other_files_are_refused(interrupted):
         storage.write(interrupted, arrays, header | change)
         with pytest.raises(ValueError, match=message):
             summarize([(X, Y)], interrupted)
-    interrupted.write_text("x,y\n1,2\n")
+    interrupted.write_text("width,height\n1,2\n")
     with pytest.raises(ValueError, match="not a jgen file"):
         summarize([(X, Y)], interrupted)
-    assert interrupted.read_text() == "x,y\n1,2\n"
+    assert interrupted.read_text() == "width,height\n1,2\n"
 
 
 @pytest.mark.filterwarnings("ignore::jgen.ConvergenceWarning")

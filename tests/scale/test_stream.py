@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse
 
 import jgen
-from jgen._driver import progress
+from jgen._driver import by_class, progress, rows
 from tests.scale.cases import CLASSES, assert_moments, assert_same_summary, batches_of, gaussian_rows
 
 TIED = jgen.Gaussian("tied")
@@ -67,6 +67,16 @@ def test_sequences_padded_to_different_lengths():
     batches = [(np.array([[0, 1]], np.uint8), [0]), (np.array([[1, 1, 1, 0]], np.uint8), [0])]
     model = jgen.estimate(jgen.Markov(2), summarize(batches, jgen.Markov(2)), method="ml")
     np.testing.assert_allclose(model.density.transitions[0], [[0, 1], [1 / 3, 2 / 3]], atol=1e-6)
+
+
+def test_large_summaries_are_built_one_class_at_a_time(monkeypatch):
+    monkeypatch.setattr(by_class, "_LARGE_CLASS_CELLS", 1)
+    monkeypatch.setattr(by_class, "_SORTED_AT_ONCE", 150)
+    monkeypatch.setattr(rows, "_IN_FLIGHT", 1)
+    x, y = X[:400], Y[:400]
+    found = summarize(batches_of([170], x, y), jgen.Gaussian("full")).statistics.scatter.value
+    expected = [np.cov(x[y == label].T, ddof=0) * np.sum(y == label) for label in range(CLASSES)]
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
 def test_totals_stay_exact_past_two_to_the_31():

@@ -1,0 +1,123 @@
+"""What can be checked of a GPU or TPU without one: the lowered programs, and their kernels on a CPU."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax import lax
+
+import jgen
+from jgen._core import kernels, linalg
+from jgen._core.wide import widen
+from tests.scale.cases import CLASSES, every_family, every_input, gaussian_rows
+
+X, Y = gaussian_rows(5000)
+
+
+def faults_of(function, *arguments):
+    # With x64 off, float64 could not appear at all.
+    with jax.enable_x64(True):
+        text = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments).mlir_module()
+    lines = text.splitlines()
+    products = [line for line in lines if re.search(r"stablehlo\.(dot|convolution)", line)]
+    assert products
+    return {
+        "rounded products": [line for line in products if "HIGHEST, HIGHEST" not in line],
+        "callbacks": [line for line in lines if re.search(r"custom_call @\w*callback|stablehlo\.(send|recv)", line)],
+        # Python's numbers and optax's blank state start as float64. No array may be computed in it.
+        "float64": [line for line in lines if "xf64>" in line and not re.search("broadcast_in_dim|convert", line)],
+    }
+
+
+def assert_fit_for_accelerators(function, *arguments):
+    assert {name: lines[:3] for name, lines in faults_of(function, *arguments).items() if lines} == {}
+
+
+def test_the_inspection_sees_each_fault():
+    def careless(x):
+        return jax.pure_callback(np.sin, jax.typeof(x), x).T @ x
+
+    assert faults_of(lambda x: x.T @ x, X)["rounded products"]
+    assert faults_of(lambda x: linalg.matmul(x.T, x).astype(jnp.float64) * 2, X)["float64"]
+    with pytest.raises((NotImplementedError, ValueError), match="callback"):
+        faults_of(careless, X)
+
+
+@pytest.mark.parametrize("method", ["ml", "map", "mean", "predictive"])
+def test_every_family_exports(method):
+    family = jgen.Product({"all": every_family(), "tied": jgen.Gaussian("tied"), "round": jgen.Gaussian("spherical")})
+
+    def outputs(x, y):
+        model = jgen.fit(family, x, y, num_classes=CLASSES, method=method)
+        return model.predict_proba(x), (model.predict(x), model.log_likelihood(x)) if method == "mean" else None
+
+    x = {"all": every_input(5000)[0], "tied": X, "round": X}
+    assert_fit_for_accelerators(outputs, x, np.eye(CLASSES, dtype=np.float32)[Y] if method == "map" else Y)
+
+
+@pytest.mark.parametrize(
+    "options", [{"standard_errors": True}, {"l1": 1.0, "optimizer": optax.adam(0.1), "batch_size": 100}]
+)
+def test_logistic_regression_exports(options):
+    def outputs(x, y):
+        model, info = jgen.fit_logistic(x, y, num_classes=CLASSES, **options)
+        return model.predict_log_proba(x), jax.tree.leaves(info)
+
+    assert_fit_for_accelerators(outputs, X, Y)
+
+
+@pytest.fixture(params=["cpu", "default"])
+def run(request, monkeypatch):
+    """Compiles a kernel for the CPU, with the branches of a CPU or of an accelerator."""
+    monkeypatch.setattr(lax, "platform_dependent", lambda *args, **branches: branches[request.param](*args))
+    return lambda function, *arguments: jax.jit(lambda *own: function(*own))(*arguments)
+
+
+@pytest.fixture
+def grouped():
+    """Rows in groups 0 to 2 of 4, and some rows of no group."""
+    weights = np.random.default_rng(0).random(len(Y), np.float32)
+    groups = np.where(np.arange(len(Y)) % 7 == 0, 4, Y).astype(np.int32)
+    weights[groups == 4] = 0
+    return groups, weights, np.eye(5)[groups, :4].T * weights
+
+
+def test_group_sums(run, grouped):
+    groups, weights, shares = grouped
+    junk = np.where((groups == 4)[:, None], np.float32("inf"), X)
+    np.testing.assert_allclose(run(lambda *a: kernels.group_sum(*a, 4), junk, groups, weights), shares @ X, rtol=2e-6)
+
+
+def test_group_maxima(run, grouped):
+    groups, weights, shares = grouped
+    found = run(lambda *a: kernels.group_max(*a, 4), weights, groups)
+    np.testing.assert_array_equal(found[:3], shares.max(1)[:3])
+    assert found[3] < 0
+
+
+@pytest.mark.parametrize("step_cells", [2**12, 2**25], ids=["several steps", "one step"])
+def test_scatter_matrices(run, grouped, monkeypatch, step_cells):
+    monkeypatch.setattr(kernels, "_ACCELERATOR_STEP_CELLS", step_cells)
+    groups, weights, shares = grouped
+    centres = np.full((4, 4), 50, np.float32) + np.arange(4, dtype=np.float32)[:, None]
+    deviations = X.astype(np.float64)[None] - centres[:, None]
+    expected = np.einsum("kn,kni,knj->kij", shares, deviations, deviations)
+    np.testing.assert_allclose(run(kernels.group_gram, X, widen(centres), groups, weights), expected, rtol=1e-5)
+    np.testing.assert_allclose(run(kernels.gram, X - 50, shares[0].astype(np.float32)), expected[0], rtol=1e-5)
+
+
+def test_look_ups(run):
+    rng = np.random.default_rng(0)
+    table, index, weights = rng.random((9, 3), np.float32), rng.integers(9, size=(20, 19)), rng.random((20, 19))
+    expected = np.einsum("nmk,nm->nk", table[index], weights)
+    np.testing.assert_allclose(run(kernels.lookup_sum, table, index, weights), expected, rtol=1e-5)
+
+
+def test_whitening_a_stack_of_wide_matrices(run):
+    rows = np.random.default_rng(0).normal(size=(2, 128, 400))
+    covariances = rows @ rows.mT / 400
+    found = run(linalg.whiten, covariances, np.ones(128, bool))
+    np.testing.assert_allclose(found.matrix, np.linalg.inv(np.linalg.cholesky(covariances)), atol=1e-5)
