@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jgen._core.linalg import matmul
 from jgen._core.special import any_true, log_softmax
 
 
@@ -37,6 +38,20 @@ def labels(rule: Any, x: Any) -> tuple[Int[Array, " n"], Bool[Array, " n"]]:
 def log_likelihood(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
     scores = rule.log_likelihood(x)
     return scores, any_true(jnp.isnan(scores), 1)
+
+
+def log_density(rule: Any, x: Any) -> tuple[Float[Array, " n"], Bool[Array, " n"]]:
+    scores, bad = log_likelihood(rule, x)
+    return jax.nn.logsumexp(scores + rule.log_prior[None], 1), bad
+
+
+def decisions(rule_and_costs: tuple[Any, Float[Array, "k a"]], x: Any) -> tuple[Int[Array, " n"], Bool[Array, " n"]]:
+    rule, costs = rule_and_costs
+    costs = costs.astype(jax.tree.leaves(x)[0].dtype)
+    # What every action costs in a class decides nothing, and could swamp what does.
+    risks = matmul(probabilities(rule, x)[0], costs - costs.min(1, keepdims=True))
+    bad = any_true(jnp.isnan(risks), 1)
+    return jnp.where(bad, -1, risks.argmin(1)), bad
 
 
 def projected(transform: Any, x: Any) -> tuple[Float[Array, "n ..."], Bool[Array, " n"]]:

@@ -65,8 +65,9 @@ def best_strength(eigenvalues: Float[Array, "k d"], added: Float[Array, " k"], d
         fit = (m + dimension + 1) * jnp.log1p(values / m) + n * jnp.log1p((m - 1) / (values + 1))
         return jnp.where(kept[None], gammas - fit / 2, 0).sum()
 
-    # Where the data say nothing, one pseudo-observation wins.
-    return 2 ** powers[jnp.argmax(lax.map(evidence, 2**powers) - _TIE_BREAK * abs(powers))]
+    # Rounding must not choose along a plateau. Where the data say nothing, one pseudo-observation wins.
+    preference = jnp.where(added.sum() > 0, _TIE_BREAK * powers, -abs(powers))
+    return 2 ** powers[jnp.argmax(lax.map(evidence, 2**powers) + preference)]
 
 
 def _offsets(kept: Bool[Array, " d"], like: Array) -> Float[Array, " d"]:

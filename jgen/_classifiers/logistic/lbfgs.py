@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from jgen._classifiers.logistic import metric
+from jgen._classifiers.logistic.metric import Metric
 from jgen._classifiers.logistic.objective import penalised, within_orthant
 from jgen._classifiers.logistic.problem import Parameters, Problem
 from jgen._core.checks import cast_floats
@@ -34,6 +36,8 @@ class Search(NamedTuple):
     length: Float[Array, ""]
     trial: Parameters
     memory: Any
+    metric: Metric
+    measure_at: Int[Array, ""]
     error: Float[Array, ""]
     least_error: Float[Array, ""]
     idle: Int[Array, ""]
@@ -46,25 +50,42 @@ def _blank_memory(like: Parameters) -> Any:
     return cast_floats(_DIRECTIONS.init(like), like.dtype)
 
 
-def begin(start: Parameters) -> Search:
+def begin(problem: Problem, start: Parameters) -> Search:
     zeros, infinite, count = jnp.zeros_like(start), jnp.full((), jnp.inf, start.dtype), jnp.zeros((), jnp.int32)
-    one, memory = jnp.ones_like(infinite), _blank_memory(start)
     return Search(
-        start,
-        infinite,
-        infinite,
-        zeros,
-        zeros,
-        one,
-        start,
-        memory,
-        infinite,
-        infinite,
-        count,
-        count,
-        count > 0,
-        count == 0,
+        point=start,
+        loss=infinite,
+        value=infinite,
+        gradient=zeros,
+        direction=zeros,
+        length=jnp.ones_like(infinite),
+        trial=start,
+        memory=_blank_memory(start),
+        metric=metric.identity(problem),
+        measure_at=count + metric.first_due(problem),
+        error=infinite,
+        least_error=infinite,
+        idle=count,
+        steps=count,
+        converged=count > 0,
+        running=count == 0,
     )
+
+
+def remeasured(problem: Problem, search: Search, measured: Metric) -> Search:
+    """The search set off again from its best point, under the curvature `measured` there."""
+    search = search._replace(
+        trial=search.point,
+        memory=_blank_memory(search.point),
+        metric=metric.from_measurement(problem, measured),
+        measure_at=3 * search.steps,
+    )
+    return _with_trial(problem, _moved(problem, search, search.loss, search.value, search.gradient))
+
+
+def _with_trial(problem: Problem, search: Search) -> Search:
+    end = search.point + search.length * search.direction
+    return search._replace(trial=within_orthant(problem, search.point, search.gradient, end))
 
 
 def relative_error(decrease: Array, value: Array) -> Array:
@@ -91,8 +112,7 @@ def advance(
     idle = jnp.where((new.error < 0.9 * search.least_error) | (new.value < search.value - noise), 0, search.idle + 1)
     stalled, steps = idle >= _PATIENCE, search.steps + 1
     converged = new.error <= jnp.where(stalled, _SLACK_AT_A_STALL * tolerance, tolerance)
-    return new._replace(
-        trial=within_orthant(problem, new.point, new.gradient, new.point + new.length * new.direction),
+    return _with_trial(problem, new)._replace(
         least_error=jnp.where(idle == 0, jnp.minimum(new.error, search.least_error), search.least_error),
         idle=idle,
         steps=steps,
@@ -102,9 +122,14 @@ def advance(
 
 
 def _moved(problem: Problem, search: Search, loss: Array, value: Array, gradient: Parameters) -> Search:
+    own_gradient = metric.of_gradient(search.metric, gradient)
+    # Optax wants the new point. Giving it from an origin at the old one keeps a small step's digits.
+    own_step = metric.of_step(search.metric, search.trial - search.point)
+    memory = search.memory._replace(params=jnp.zeros_like(own_step))
     # With x64 on, optax keeps part of its memory in float64 whatever the parameters' type.
     with jax.default_matmul_precision("highest"), jax.numpy_dtype_promotion("standard"):
-        scaled, memory = cast_floats(_DIRECTIONS.update(gradient, search.memory, search.trial), value.dtype)
+        scaled, memory = cast_floats(_DIRECTIONS.update(own_gradient, memory, own_step), value.dtype)
+    scaled = metric.to_step(search.metric, scaled)
     thresholds = problem.thresholds()
     if thresholds is not None:
         scaled = jnp.where((thresholds > 0) & (search.trial == 0) & (scaled * gradient <= 0), 0, scaled)

@@ -14,7 +14,8 @@ from jgen._classifiers.logistic.rule import Features, linear_scores
 from jgen._core.statistics import as_totals
 
 
-class _Rows(NamedTuple):
+class ScoredRows(NamedTuple):
+    x: Any
     scores: Float[Array, "n k"]
     targets: Float[Array, "n k"]
     shares: Float[Array, " n"]
@@ -22,7 +23,7 @@ class _Rows(NamedTuple):
     pull_back: Callable[[Array], tuple[Parameters]]
 
 
-def _open(problem: Problem, parameters: Parameters, block: Block) -> _Rows:
+def open_rows(problem: Problem, parameters: Parameters, block: Block) -> ScoredRows:
     x, members, _ = open_block(Features(), block, len(problem.shares))
 
     def score(point: Parameters) -> Array:
@@ -34,11 +35,11 @@ def _open(problem: Problem, parameters: Parameters, block: Block) -> _Rows:
 
     scores, pull_back = jax.vjp(score, parameters)
     scores = jnp.where(problem.shares[None] == 0, -jnp.inf, scores)
-    return _Rows(scores, members.targets(), members.weights / problem.total_weight, score, pull_back)
+    return ScoredRows(x, scores, members.targets(), members.weights / problem.total_weight, score, pull_back)
 
 
 def loss_and_gradient(problem: Problem, parameters: Parameters, block: Block) -> Any:
-    rows = _open(problem, parameters, block)
+    rows = open_rows(problem, parameters, block)
     shifted = rows.scores - lax.stop_gradient(rows.scores.max(1, keepdims=True))
     odds, certain = jnp.exp(shifted), rows.targets == 1
     # Summing the other classes apart keeps the loss and residual of a well fitted row accurate.
@@ -55,7 +56,7 @@ def curvature(
     problem: Problem, parameters: Parameters, directions: Float[Array, "m rows d_plus_1"], block: Block
 ) -> Any:
     """The Hessian of the loss times each of `directions`."""
-    rows = _open(problem, parameters, block)
+    rows = open_rows(problem, parameters, block)
     probabilities = jax.nn.softmax(rows.scores)
     likeliest = rows.scores.argmax(1, keepdims=True)
 
@@ -71,7 +72,7 @@ def curvature(
 
 def margins(problem: Problem, parameters: Parameters, step: Parameters, block: Block) -> Any:
     """How many rows are not strictly on their own side, and how many `step` moves by half a logit."""
-    rows = _open(problem, parameters, block)
+    rows = open_rows(problem, parameters, block)
     own = jnp.where(rows.targets == 1, rows.scores, -jnp.inf).max(1)
     misplaced = own <= jnp.where(rows.targets == 1, -jnp.inf, rows.scores).max(1)
     change, present = rows.score(step), problem.shares[None] > 0

@@ -1,0 +1,91 @@
+"""The loss's curvature within each class's parameters, measured afresh when a search is slow.
+
+Once most rows are well fitted, only those near a boundary bend the loss, and the covariance of all
+rows no longer describes them. A metric M makes M H Mᵀ about the identity for each class's block H.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jgen._classifiers.block import Block
+from jgen._classifiers.logistic.newton import damping
+from jgen._classifiers.logistic.objective import open_rows
+from jgen._classifiers.logistic.problem import Parameters, Problem
+from jgen._core.entries import Tiles, dot, with_values
+from jgen._core.kernels import gram
+from jgen._core.linalg import add_diagonal, einsum, matmul, whiten_firmly
+from jgen._core.statistics import as_totals
+from jgen._core.wide import difference
+
+Metric = Float[Array, "rows d_plus_1 ..."]
+"""Lower triangular blocks, or only their diagonals."""
+
+_MOST_BLOCK_CELLS = 2**22
+
+
+def _has_blocks(problem: Problem) -> bool:
+    rows, size = problem.scale.shape
+    return problem.basis is not None and rows * size**2 <= _MOST_BLOCK_CELLS
+
+
+def identity(problem: Problem) -> Metric:
+    ones = jnp.ones_like(problem.scale)
+    return jax.vmap(jnp.diag)(ones) if _has_blocks(problem) else ones
+
+
+def first_due(problem: Problem) -> int:
+    """The steps after which a measurement costs no more than the search has so far."""
+    rows, size = problem.scale.shape
+    return max(8, 0 if problem.basis is None else size // 2 if _has_blocks(problem) else size // rows)
+
+
+def measure(problem: Problem, parameters: Parameters, block: Block) -> Any:
+    """Σ p(1 − p) z zᵀ for each class, or its diagonal, where z is a row in the problem's basis."""
+    rows = open_rows(problem, parameters, block)
+    probabilities = jax.nn.softmax(rows.scores)[:, -len(parameters) :]
+    bends = probabilities * (1 - probabilities) * rows.shares[:, None]
+    if isinstance(rows.x, Tiles):
+        return as_totals(_sparse_diagonal(rows.x, problem.centre.value[None], bends))
+    z = difference(rows.x, problem.centre[None])
+    z = jnp.pad(z if problem.basis is None else matmul(z, problem.basis.T), ((0, 0), (0, 1)), constant_values=1)
+    return as_totals(lax.map(lambda own: gram(z, own), bends.T) if _has_blocks(problem) else matmul(bends.T, z**2))
+
+
+def _sparse_diagonal(x: Tiles, centre: Float[Array, "1 d"], bends: Float[Array, "n rows"]) -> Parameters:
+    table, total = jnp.zeros_like(bends, shape=(x.shape[1], bends.shape[1])), bends.sum(0)[:, None]
+    shifted = with_values(x, x.values * (x.values - 2 * centre[0, x.columns]))
+    (sums,) = jax.vjp(lambda columns: dot(shifted, columns), table)[1](bends)
+    return jnp.concatenate([jnp.maximum(sums.T + centre**2 * total, 0), total], 1)
+
+
+def from_measurement(problem: Problem, measured: Metric) -> Metric:
+    scale = problem.scale
+    stiffness = jnp.ones_like(scale[0, :-1]) if problem.basis is None else (problem.basis**2).sum(1)
+    ridge = jnp.pad(problem.penalty.l2 / problem.total_weight * stiffness, (0, 1))[None] * scale**2
+    # A parameter that no row bends must not get an unbounded step.
+    floor = damping(scale) if _has_blocks(problem) else 1e-3 * (measured * scale**2).mean() + damping(scale)
+    added = jnp.where(scale > 0, ridge + floor, 1)
+    if not _has_blocks(problem):
+        return lax.rsqrt(measured * scale**2 + added)
+    blocks = add_diagonal(measured * scale[:, :, None] * scale[:, None], added)
+    return whiten_firmly(blocks, jnp.ones(scale.shape[1], bool)).matrix
+
+
+def of_gradient(metric: Metric, gradient: Parameters) -> Parameters:
+    """A gradient in the metric's coordinates."""
+    return metric * gradient if metric.ndim == 2 else einsum("kij,kj->ki", metric, gradient)
+
+
+def of_step(metric: Metric, step: Parameters) -> Parameters:
+    """A step in the metric's coordinates."""
+    if metric.ndim == 2:
+        return step / metric
+    return lax.linalg.triangular_solve(metric, step[:, None], lower=True)[:, 0]
+
+
+def to_step(metric: Metric, direction: Parameters) -> Parameters:
+    return metric * direction if metric.ndim == 2 else einsum("kij,ki->kj", metric, direction)
