@@ -28,22 +28,28 @@ class BayesRule(eqx.Module):
     known: Bool[Array, " k"]
 
     def logits(self, x: Any) -> Float[Array, "n k"]:
-        return self._checked(x, self.density.log_likelihood(x, relative=True) + self.log_prior[None])
+        return self.checked(x, self.density.log_likelihood(x, relative=True) + self.log_prior[None])
 
     def log_likelihood(self, x: Any) -> Float[Array, "n k"]:
         failed = jnp.isnan(self.log_prior)[None]
         scores = jnp.where(self.known[None], self.density.log_likelihood(x), -jnp.inf)
-        return self._checked(x, jnp.where(failed, jnp.nan, scores))
+        return self.checked(x, jnp.where(failed, jnp.nan, scores))
 
-    def _checked(self, x: Any, scores: Float[Array, "n k"]) -> Float[Array, "n k"]:
+    def checked(self, x: Any, scores: Float[Array, "n k"]) -> Float[Array, "n k"]:
         return jnp.where(faulty_rows(self.family, x, fitting=False)[:, None], jnp.nan, scores)
 
 
 def estimate_rule(family: Family, summary: Summary, method: Method, class_prior: ClassPrior) -> tuple[BayesRule, Any]:
     """The rule, and the faults of the estimate. Any fault makes `log_prior` NaN."""
     family, class_prior = cast_floats((family, class_prior), summary.dtype)
-    probabilities = class_probabilities(summary.counts, class_prior, method)
-    density, faults = family.estimate(as_values(summary.statistics), method)
+    return rule_of(family, summary, family.estimate(as_values(summary.statistics), method), method, class_prior)
+
+
+def rule_of(
+    family: Family, summary: Summary, estimated: tuple[Density, Any], method: Method, class_prior: ClassPrior
+) -> tuple[BayesRule, Any]:
+    """`estimate_rule`, given the family's density and faults."""
+    (density, faults), probabilities = estimated, class_probabilities(summary.counts, class_prior, method)
     # A class that neither occurs nor is expected needs no estimate.
     needed = (summary.counts != 0) | (probabilities != 0)
     masks = jax.tree.leaves(faults)

@@ -15,7 +15,7 @@ from jgen._core.wide import Real, Wide, choose, leading, widen
 from jgen._families.base import Family, Method, Reader
 from jgen._families.gaussian import Gaussian
 from jgen._families.gaussian.columns import Dependence
-from jgen._families.gaussian.expectation import Expecting, movement, uncorrelated
+from jgen._families.gaussian.expectation import Expecting, by_column, movement, uncorrelated
 from jgen._families.gaussian.marginals import Correlated, Marginalising, conditional_means
 from jgen._families.gaussian.projection import Projection
 from jgen._families.product import Product, ProductDensity, map_parts, part_at, parts_of
@@ -88,6 +88,12 @@ def point_method(method: Method) -> Method:
 def skipping(family: Family) -> Family:
     """A family that accepts the same rows as `family` under EM, and summarizes their observed cells."""
     return map_parts(lambda part: Gaussian("diag") if is_correlated(part) else part, family, into=Product)
+
+
+def as_skipping(family: Family, summary: Summary) -> Summary:
+    """A summary by `family` in the form of one by `skipping(family)`."""
+    statistics = map_parts(lambda part, own: by_column(own) if is_correlated(part) else own, family, summary.statistics)
+    return Summary(summary.class_weights, statistics, summary.widths, summary.kind)
 
 
 def first_summary(family: Family, observed: Summary, method: Method) -> tuple[Summary, Any]:

@@ -21,7 +21,7 @@ from jgen._driver import diagnosis
 from jgen._driver.dataset import Dataset
 from jgen._driver.evaluation import has_missing
 from jgen._driver.logistic import ConvergenceWarning
-from jgen._driver.pipeline import check_summary, checked_options, summarize_unchecked, summary_cells
+from jgen._driver.pipeline import check_summary, checked_options, merge, summarize_unchecked, summary_cells
 from jgen._driver.rows import Rows, kernel
 from jgen._driver.workers import precision_of
 from jgen._families.base import Family, Method
@@ -31,25 +31,29 @@ _MOST_STEPS = 500
 _NOTABLE_MOVEMENT = 1e-3
 
 _first_summary = jax.jit(missing.first_summary, static_argnums=2)
+_as_skipping = jax.jit(missing.as_skipping)
 _progress = jax.jit(missing.progress, static_argnums=2)
-_expecting = jax.jit(missing.expecting)
+expecting = jax.jit(missing.expecting)
 
 
-def summarize_incomplete(family: Family, one_pass: Callable[[Family], Summary], *, method: Method = "mean") -> Summary:
+def summarize_incomplete(
+    family: Family, one_pass: Callable[[Family], Summary], *, method: Method = "mean", earlier: Summary | None = None
+) -> Summary:
     """The expected summary of rows with missing cells, by EM, for rows that `fit` cannot hold.
 
     `one_pass(stand_in)` must summarize all the rows with the family that it is given, as
     `lambda stand_in: summarize_stream(stand_in, batches(), num_classes=k)` does. It is called once a step.
+    `earlier` is the summary of further rows, such as the complete ones, and is merged in at every step.
     """
     checked_options(method, None, 0)
     if not missing.correlated_parts(family):
-        return one_pass(family)
-    observed = one_pass(missing.skipping(family))
+        return _after(earlier, one_pass(family))
+    observed = _after(earlier and _as_skipping(family, earlier), one_pass(missing.skipping(family)))
     with precision_of(observed.dtype):
         summary, faults = _first_summary(family, observed, method)
         if not transforming():
             diagnosis.raise_for_estimate(family, faults)
-        summary, movement = _converge(family, one_pass, method, summary)
+        summary, movement = _converge(family, one_pass, method, summary, earlier)
         if not transforming() and movement > _NOTABLE_MOVEMENT:
             message = (
                 f"EM has not converged after {_MOST_STEPS} steps: an estimate still moves by {movement:.1e} "
@@ -60,12 +64,12 @@ def summarize_incomplete(family: Family, one_pass: Callable[[Family], Summary], 
 
 
 def _converge(
-    family: Family, one_pass: Callable[[Family], Summary], method: Method, start: Summary
+    family: Family, one_pass: Callable[[Family], Summary], method: Method, start: Summary, earlier: Summary | None
 ) -> tuple[Summary, Float[Array, ""]]:
     tolerance = float(np.finfo(start.dtype).eps) ** 0.5 / 4
 
     def expect(last: Progress) -> Summary:
-        return missing.as_summary_of(family, one_pass(_expecting(last.rule, last.summary)))
+        return _after(earlier, missing.as_summary_of(family, one_pass(expecting(last.rule, last.summary))))
 
     def solve(summary: Summary) -> tuple[Summary, Array]:
         end, _ = iterate(
@@ -78,21 +82,24 @@ def _converge(
     return fixed_point(lambda summary: expect(_progress(family, summary, method, None)), solve, start)
 
 
-def expected_summary(data: Dataset, method: Method) -> Summary:
-    """The summary of `data`, by EM where it has missing cells that the family cannot skip."""
-    family = data.reader
+def _after(earlier: Summary | None, summary: Summary) -> Summary:
+    return summary if earlier is None else merge(earlier, summary)
+
+
+def expected_summary(data: Dataset, method: Method, earlier: Summary | None = None) -> Summary:
+    """The summary of `earlier` rows and `data`, by EM where that has missing cells that the family cannot skip."""
+    family, incomplete = data.reader, has_missing(data)
     assert isinstance(family, Family)
-    if not transforming():
-        return summarize_incomplete(family, partial(_checked_pass, data), method=method)
-    incomplete = has_missing(data)
     if surely_false(incomplete):
-        return summarize_unchecked(data)
-    return _summarize_traced(family, traceable_rows(data), incomplete, data.num_classes, method)
+        return _after(earlier, summarize_unchecked(data) if transforming() else _checked_pass(data, family))
+    if not transforming():
+        return summarize_incomplete(family, partial(_checked_pass, data), method=method, earlier=earlier)
+    return _summarize_traced(family, traceable_rows(data), incomplete, earlier, data.num_classes, method)
 
 
-def traceable_rows(data: Dataset) -> Callable[[], Rows]:
+def traceable_rows(data: Dataset, output_cells: int = 0) -> Callable[[], Rows]:
     """The rows as an argument of a compiled function, so that a bare `vmap` or `grad` compiles its loops once."""
-    rows: Any = data.rows(summary_cells(data)[0])
+    rows: Any = data.rows(summary_cells(data)[0], output_cells)
     # The first field holds the arrays.
     arrays, *settings = (getattr(rows, field.name) for field in dataclasses.fields(rows))
     return kernel(_rows, arrays, static=(type(rows), tuple(settings)))
@@ -109,12 +116,17 @@ def _checked_pass(data: Dataset, family: Family) -> Summary:
     return summary
 
 
-@partial(jax.jit, static_argnums=(3, 4))
+@partial(jax.jit, static_argnums=(4, 5))
 def _summarize_traced(
-    family: Family, rows: Callable[[], Rows], incomplete: Bool[Array, ""], num_classes: int, method: Method
+    family: Family,
+    rows: Callable[[], Rows],
+    incomplete: Bool[Array, ""],
+    earlier: Summary | None,
+    num_classes: int,
+    method: Method,
 ) -> Summary:
     def one_pass(family: Family) -> Summary:
         return rows().reduce(kernel(summarize_block, family, static=(num_classes,)))
 
-    by_em = partial(summarize_incomplete, family, one_pass, method=method)
-    return lax.cond(most_in_batch(jnp.asarray(incomplete)), by_em, lambda: one_pass(family))
+    by_em = partial(summarize_incomplete, family, one_pass, method=method, earlier=earlier)
+    return lax.cond(most_in_batch(jnp.asarray(incomplete)), by_em, lambda: _after(earlier, one_pass(family)))

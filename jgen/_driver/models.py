@@ -6,20 +6,22 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jgen._classifiers import outputs
+from jgen._classifiers import novelty, outputs
 from jgen._classifiers.bayes import BayesRule, ClassPrior
 from jgen._classifiers.logistic.rule import Features, LinearRule
 from jgen._classifiers.summary import Summary, Widths
-from jgen._core.checks import cast_floats, poison
+from jgen._core.checks import cast_floats, finite, poison
 from jgen._core.linalg import matmul
 from jgen._core.statistics import as_values
 from jgen._driver.evaluation import Output as Output
 from jgen._driver.evaluation import evaluate, on_device
 from jgen._driver.imputation import impute
+from jgen._driver.sampling import sample
 from jgen._driver.workers import precision_of
 from jgen._families.base import Density, Family, Method, Reader
+from jgen._families.gaussian import Gaussian
 from jgen._families.gaussian.densities import TiedDensity
 from jgen._families.gaussian.projection import Projection
 from jgen.conjugate import Dirichlet
@@ -43,6 +45,13 @@ class Model(eqx.Module):
     def logits(self, x: Any) -> Float[Array, "n k"]:
         """Log-probabilities up to a constant in each row."""
         return on_device(evaluate(self, outputs.logits, x))
+
+    def decide(self, x: Any, costs: Any) -> Int[Array, " n"]:
+        """The action of least expected cost for each row, where `costs[c, a]` is that of action a in class c."""
+        costs = finite(costs, "costs")
+        if costs.ndim != 2 or len(costs) != self.num_classes or not costs.size:
+            raise ValueError(f"costs must be {self.num_classes} classes by actions, but its shape is {costs.shape}.")
+        return on_device(evaluate(self, outputs.decisions, x, (self.rule, costs)))
 
     @property
     @abc.abstractmethod
@@ -72,6 +81,27 @@ class Classifier(Model):
     def log_likelihood(self, x: Any) -> Float[Array, "n k"]:
         """The normalised log p(x | class)."""
         return on_device(evaluate(self, outputs.log_likelihood, x))
+
+    def log_density(self, x: Any) -> Float[Array, " n"]:
+        """log p(x), over all classes. It is low for a novel row."""
+        return on_device(evaluate(self, outputs.log_density, x))
+
+    def mahalanobis(self, x: Any, *, relative: bool = False) -> Float[Array, "n k"]:
+        """Squared distances to each Gaussian class; if `relative`, less that to one Gaussian of all training rows."""
+        if not isinstance(self.family, Gaussian):
+            raise AttributeError("Only a Gaussian model has Mahalanobis distances. Use log_density.")
+        with precision_of(self.dtype):
+            background = _background(self.family, self.summary, self.method) if relative else None
+        return on_device(evaluate(self, novelty.distances, x, (self.rule, background)))
+
+    def sample(self, key: PRNGKeyArray, labels: Any, *, lengths: Any = None) -> Any:
+        """One row from each label's class, in the form that `fit` takes.
+
+        `lengths` is the number of tokens in a Multinomial or Markov row: one number, one for each row, or for a
+        `Product` a dict of either. It defaults to the class's mean in training.
+        """
+        with precision_of(self.dtype):
+            return sample(self.rule, self.summary, key, labels, lengths)
 
     def impute(self, x: Any) -> Any:
         """`x` with each missing Gaussian cell replaced by its mean, given the rest of its row.
@@ -179,6 +209,7 @@ class LogisticClassifier(Model):
         return Features()
 
 
+_background = jax.jit(novelty.background, static_argnums=2)
 _projection = jax.jit(Projection.of)
 
 

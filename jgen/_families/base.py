@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import equinox as eqx
 import jax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from jgen._core.members import Members
 
@@ -31,6 +31,20 @@ class Density(eqx.Module):
     @abc.abstractmethod
     def log_likelihood(self, x: Any, *, relative: bool = False) -> Float[Array, "n k"]:
         """log p(x | class). If `relative`, any term that all classes share may be left out."""
+
+    def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> Shaped[Array, "n d"]:
+        """One row from each label's class."""
+        raise NotImplementedError(f"{type(self).__name__} does not define sample(key, labels).")
+
+
+class DensityGivenLength(Density):
+    """A density that says nothing about how many tokens a row has."""
+
+    @abc.abstractmethod
+    def sample_of_lengths(
+        self, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: Int[Array, " n"], longest: int
+    ) -> Shaped[Array, "n width"]:
+        """One row from each label's class. Sequences are padded to `longest`."""
 
 
 class Reader(eqx.Module):
@@ -70,6 +84,14 @@ class Family(Reader):
     def sized(self, maxima: Any) -> Self:
         """The family with any open sizes set from the column maxima of its `Input.CODES`."""
         return self
+
+    def estimate_held(self, statistics: Any, anchor: Any, method: Method) -> tuple[Density, Any]:
+        """`estimate`, but a prior that is tuned to the data is tuned to the statistics `anchor`. EM needs it fixed."""
+        return self.estimate(statistics, method)
+
+    def log_prior(self, density: Any, anchor: Any, method: Method) -> Float[Array, ""] | float:
+        """What `estimate_held` maximises besides the log-likelihood, up to a constant. It is part of EM's objective."""
+        return 0.0
 
     def posterior(self, statistics: Any) -> Any:
         """The posterior over each class's parameters."""

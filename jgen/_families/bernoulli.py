@@ -2,14 +2,15 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jgen._core.checks import Faults, finite, positive
 from jgen._core.entries import Entries, Tiles, dot, may_hold_non_finite, over_missing, values_of, with_values
 from jgen._core.members import Members
 from jgen._families.base import Density, Family, Input, Method
-from jgen._families.discrete import LogTable, broadcast_prior, no_estimate, point_estimate, without_noise
+from jgen._families.discrete import LogTable, broadcast_prior, log_prior_at, no_estimate, point_estimate, without_noise
 from jgen.conjugate import Beta
 
 
@@ -29,6 +30,11 @@ class BernoulliDensity(Density):
             return dot(ones, if_one - if_zero) + (if_zero.sum(0, keepdims=True) - skipped)
 
         return self.table.total(add_up, relative)
+
+    def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> Float[Array, "n d"]:
+        """The whole numbers on either side of the threshold: 0 and 1 by default."""
+        ones = jax.random.bernoulli(key, self.probabilities[labels])
+        return jnp.broadcast_to(jnp.floor(self.threshold), ones.shape) + ones.astype(self.probabilities.dtype)
 
 
 class Bernoulli(Family):
@@ -71,6 +77,11 @@ class Bernoulli(Family):
         table = LogTable.of(jnp.concatenate([both[..., 0], both[..., 1]], 1), method)
         faults = {no_estimate(method, "column {column} of {x} in class {label}"): absent}
         return BernoulliDensity(both[..., 0], self.threshold, table), faults
+
+    def log_prior(self, density: BernoulliDensity, anchor: dict[str, Array], method: Method) -> Float[Array, ""]:
+        # 1 − p would round to 0 where a zero is very rare.
+        both = jnp.stack(jnp.split(jnp.exp(density.table.relative + density.table.shared).T, 2, 1), -1)
+        return log_prior_at(self._prior(anchor).as_dirichlet(), both, method)
 
     def posterior(self, statistics: dict[str, Array]) -> Beta:
         prior = self._prior(statistics)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jgen._core.checks import Faults, positive
 from jgen._core.kernels import lookup_sum
@@ -18,7 +18,16 @@ from jgen._core.members import Members
 from jgen._core.statistics import Statistic, take_classes
 from jgen._core.wide import Wide, widen
 from jgen._families.base import Density, Family, Input, Method
-from jgen._families.discrete import LogTable, broadcast_prior, code_faults, no_estimate, point_estimate, updated
+from jgen._families.discrete import (
+    LogTable,
+    broadcast_prior,
+    code_faults,
+    draw_outcomes,
+    log_prior_at,
+    no_estimate,
+    point_estimate,
+    updated,
+)
 from jgen.conjugate import Dirichlet
 
 Levels = tuple[int, ...]
@@ -63,6 +72,14 @@ class CategoricalDensity(Density):
     def log_likelihood(self, x: Float[Array, "n d"], *, relative: bool = False) -> Float[Array, "n k"]:
         cells, known = _cells(x, self.levels)
         return self.table.total(lambda table: lookup_sum(table, cells, known), relative)
+
+    def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> Int[Array, "n d"]:
+        codes = jnp.zeros((len(labels), len(self.levels)), jnp.int32)
+        for size, columns, cells in _by_size(self.levels):
+            cumulative = jnp.cumsum(self.flat_probabilities[:, cells], 2).reshape(-1, size)
+            rows = labels[:, None] * len(columns) + jnp.arange(len(columns), dtype=jnp.int32)[None]
+            codes = codes.at[:, columns].set(draw_outcomes(jax.random.fold_in(key, size), cumulative, rows))
+        return codes
 
 
 class Categorical(Family):
@@ -119,6 +136,10 @@ class Categorical(Family):
         density = CategoricalDensity(flat, LogTable.of(jnp.where(unseen, 1, flat), method), statistics.levels)
         return density, {no_estimate(method, "column {column} of {x} in class {label}"): absent}
 
+    def log_prior(self, density: CategoricalDensity, anchor: LevelCounts, method: Method) -> Float[Array, ""]:
+        flat, groups = density.flat_probabilities, self._groups(anchor)
+        return jnp.stack([log_prior_at(prior, flat[:, cells], method) for _, cells, prior, _ in groups]).sum()
+
     def posterior(self, statistics: LevelCounts) -> list[Dirichlet]:
         """For each column, a Dirichlet batched over the classes."""
         found = {
@@ -137,9 +158,7 @@ class Categorical(Family):
         levels, counts = np.array(statistics.levels), statistics.counts.value
         shape = len(counts), len(levels), int(levels.max())
         alpha = broadcast_prior(self.alpha, shape, "alpha", "classes by columns by levels")
-        for size in np.unique(levels).tolist():
-            columns = np.flatnonzero(levels == size)
-            cells = np.array(_starts(statistics.levels))[columns, None] + np.arange(size)
+        for size, columns, cells in _by_size(statistics.levels):
             own = alpha[:, columns, :size] if self.alpha.ndim else jnp.full((len(counts), *cells.shape), self.alpha)
             yield columns, cells, Dirichlet(own), counts[:, cells]
 
@@ -154,6 +173,13 @@ class Categorical(Family):
 
 def _starts(levels: Levels) -> list[int]:
     return list(accumulate(levels[:-1], initial=0))
+
+
+def _by_size(levels: Levels) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Each number of levels, the columns that have it, and their cells in the flat table."""
+    for size in sorted(set(levels)):
+        columns = np.flatnonzero(np.array(levels) == size)
+        yield size, columns, np.array(_starts(levels))[columns, None] + np.arange(size)
 
 
 def _cells(x: Float[Array, "n d"], levels: Levels) -> tuple[Int[Array, "n d"], Float[Array, "n d"]]:

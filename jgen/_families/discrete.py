@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jax.scipy.special import xlogy
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jgen._core.checks import Faults
 from jgen._core.entries import Entries, may_hold_non_finite, values_of
@@ -89,6 +91,28 @@ def point_estimate(
 
 def updated(prior: Dirichlet, counts: Float[Array, "*batch c"]) -> Dirichlet:
     return Dirichlet(prior.concentration + counts)
+
+
+def log_prior_at(prior: Dirichlet, probabilities: Float[Array, "*batch c"], method: Method) -> Float[Array, ""]:
+    """What `point_estimate` maximises besides the likelihood. The mean is the mode of a prior one count stronger."""
+    if method == "ml":
+        return jnp.zeros((), probabilities.dtype)
+    return xlogy(prior.concentration - int(method == "map"), probabilities).sum()
+
+
+def draw_outcomes(
+    key: PRNGKeyArray, cumulative: Float[Array, "rows c"], rows: Int[Array, "*shape"]
+) -> Int[Array, "*shape"]:
+    """An outcome from each of `rows` of a table of cumulative probabilities, by bisection."""
+    outcomes = cumulative.shape[1]
+    target = jax.random.uniform(key, rows.shape, cumulative.dtype) * cumulative[rows, -1]
+    bits = (outcomes - 1).bit_length()
+
+    def halve(found: Array, step: Array) -> tuple[Array, None]:
+        beyond = jnp.minimum(found + step, outcomes - 1)
+        return jnp.where(cumulative[rows, beyond - 1] <= target, beyond, found), None
+
+    return lax.scan(halve, jnp.zeros_like(rows), 2 ** np.arange(bits, dtype=np.int32)[::-1])[0]
 
 
 def no_estimate(method: Method, subject: str) -> str:

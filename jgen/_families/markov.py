@@ -6,23 +6,35 @@ numbered shortest first, so one table holds the initial and the transition proba
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jgen._core.checks import Faults, positive
 from jgen._core.entries import Entries, collect_rows, columns_of, lagged, row_sums, spread_rows, values_of
 from jgen._core.kernels import lookup_sum, over_classes, rank_among_equals
 from jgen._core.members import Members
 from jgen._core.statistics import MOST_CELLS
-from jgen._families.base import Density, Family, Input, Method
-from jgen._families.discrete import LogTable, broadcast_prior, code_faults, no_estimate, point_estimate, updated
+from jgen._families.base import Density, DensityGivenLength, Family, Input, Method
+from jgen._families.discrete import (
+    LogTable,
+    broadcast_prior,
+    code_faults,
+    draw_outcomes,
+    log_prior_at,
+    no_estimate,
+    point_estimate,
+    updated,
+)
 from jgen.conjugate import Dirichlet
 
 
-class _Chain(Density):
+class _Chain(DensityGivenLength):
     probabilities: eqx.AbstractVar[Float[Array, "k contexts s"]]
     order: eqx.AbstractVar[int]
 
@@ -37,6 +49,19 @@ class _Chain(Density):
         k, _, states = self.probabilities.shape
         return self.probabilities[:, -(states**self.order) :].reshape(k, *[states] * (self.order + 1))
 
+    def _walk(
+        self, key: PRNGKeyArray, draw: Callable[[PRNGKeyArray, Array], Array], lengths: Int[Array, " n"], longest: int
+    ) -> Int[Array, "n longest"]:
+        """`draw(key, contexts)` gives the next symbol of every sequence."""
+        places = self.probabilities.shape[2] ** jnp.arange(self.order, dtype=jnp.int32)[:, None]
+
+        def step(latest: Int[Array, "order n"], key: PRNGKeyArray) -> tuple[Array, Array]:
+            symbols = draw(key, ((latest + 1) * places).sum(0, dtype=jnp.int32))
+            return jnp.concatenate([symbols[None], latest])[:-1], symbols
+
+        symbols = lax.scan(step, jnp.full((self.order, len(lengths)), -1, jnp.int32), jax.random.split(key, longest))[1]
+        return jnp.where(jnp.arange(longest, dtype=jnp.int32)[None] < lengths[:, None], symbols.T, -1)
+
 
 class MarkovDensity(_Chain):
     probabilities: Float[Array, "k contexts s"]
@@ -46,6 +71,15 @@ class MarkovDensity(_Chain):
     def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
         cells, counted = _steps(x, self.probabilities.shape[2], self.order)
         return self.table.total(lambda table: collect_rows(x, lookup_sum(table, cells, counted)), relative)
+
+    def sample_of_lengths(
+        self, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: Int[Array, " n"], longest: int
+    ) -> Int[Array, "n longest"]:
+        _, contexts, states = self.probabilities.shape
+        cumulative = jnp.cumsum(self.probabilities, 2).reshape(-1, states)
+        return self._walk(
+            key, lambda key, own: draw_outcomes(key, cumulative, labels * contexts + own), lengths, longest
+        )
 
 
 class DirichletMarkovDensity(_Chain):
@@ -74,6 +108,21 @@ class DirichletMarkovDensity(_Chain):
             return row_sums(x, counted * jnp.log(chance))
 
         return over_classes(for_class, self.posterior.concentration, cells.size)
+
+    def sample_of_lengths(
+        self, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: Int[Array, " n"], longest: int
+    ) -> Int[Array, "n longest"]:
+        for_chains, for_steps = jax.random.split(key)
+        chains = jax.random.split(for_chains, len(labels))
+
+        def draw(key: PRNGKeyArray, contexts: Int[Array, " n"]) -> Array:
+            # Each sequence has its own chain. A row of it is drawn on each visit, always from the same key.
+            alpha = self.posterior.concentration[labels, contexts]
+            keys = jax.vmap(jax.random.fold_in)(chains, contexts)
+            logits = jax.vmap(lambda key, own: jax.random.loggamma(key, own, dtype=own.dtype))(keys, alpha)
+            return jax.random.categorical(key, logits).astype(jnp.int32)
+
+        return self._walk(for_steps, draw, lengths, longest)
 
 
 class Markov(Family):
@@ -105,6 +154,19 @@ class Markov(Family):
     def cells(self, width: None, num_classes: int) -> int:
         return num_classes * sum(self.num_states ** (length + 1) for length in range(self.order + 1))
 
+    def _walk(
+        self, key: PRNGKeyArray, draw: Callable[[PRNGKeyArray, Array], Array], lengths: Int[Array, " n"], longest: int
+    ) -> Int[Array, "n longest"]:
+        """`draw(key, contexts)` gives the next symbol of every sequence."""
+        places = self.probabilities.shape[2] ** jnp.arange(self.order, dtype=jnp.int32)[:, None]
+
+        def step(latest: Int[Array, "order n"], key: PRNGKeyArray) -> tuple[Array, Array]:
+            symbols = draw(key, ((latest + 1) * places).sum(0, dtype=jnp.int32))
+            return jnp.concatenate([symbols[None], latest])[:-1], symbols
+
+        symbols = lax.scan(step, jnp.full((self.order, len(lengths)), -1, jnp.int32), jax.random.split(key, longest))[1]
+        return jnp.where(jnp.arange(longest, dtype=jnp.int32)[None] < lengths[:, None], symbols.T, -1)
+
     def faults(self, x: Entries, *, fitting: bool) -> Faults:
         symbols = values_of(x)
         return code_faults(symbols) | {
@@ -125,6 +187,9 @@ class Markov(Family):
         table = LogTable.of(probabilities.reshape(len(steps), -1), method)
         faults = {no_estimate(method, "the chain of {x} in class {label}"): (absent & ~flat).any(1)}
         return MarkovDensity(probabilities, table, self.order), faults
+
+    def log_prior(self, density: MarkovDensity, anchor: dict[str, Array], method: Method) -> Float[Array, ""]:
+        return log_prior_at(self._prior(anchor), density.probabilities, method)
 
     def posterior(self, statistics: dict[str, Array]) -> Dirichlet:
         """A Dirichlet batched over classes and contexts."""

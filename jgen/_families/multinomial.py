@@ -2,19 +2,21 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.special import gammaln
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jgen._core.checks import Faults, positive
 from jgen._core.entries import Entries, dot, row_sums, sum_terms, values_of, zero_missing
 from jgen._core.members import Members
 from jgen._core.special import log_rising
-from jgen._families.base import Density, Family, Input, Method
+from jgen._families.base import Density, DensityGivenLength, Family, Input, Method
 from jgen._families.discrete import (
     LogTable,
     broadcast_prior,
     count_faults,
+    log_prior_at,
     may_have_count_faults,
     no_estimate,
     point_estimate,
@@ -23,7 +25,7 @@ from jgen._families.discrete import (
 from jgen.conjugate import Dirichlet
 
 
-class MultinomialDensity(Density):
+class MultinomialDensity(DensityGivenLength):
     probabilities: Float[Array, "k d"]
     table: LogTable
 
@@ -32,8 +34,13 @@ class MultinomialDensity(Density):
         result = self.table.total(lambda table: dot(x, table), relative)
         return result if relative else result + _log_arrangements(x)[:, None]
 
+    def sample_of_lengths(
+        self, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: Int[Array, " n"], longest: int
+    ) -> Float[Array, "n d"]:
+        return _draw_counts(key, self.probabilities[labels], lengths)
 
-class DirichletMultinomialDensity(Density):
+
+class DirichletMultinomialDensity(DensityGivenLength):
     posterior: Dirichlet
 
     @property
@@ -46,6 +53,12 @@ class DirichletMultinomialDensity(Density):
         result = sum_terms(x, lambda count, own: log_rising(own, count), alpha)
         result -= log_rising(alpha.sum(1)[None], length)
         return result if relative else result + _log_arrangements(x)[:, None]
+
+    def sample_of_lengths(
+        self, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: Int[Array, " n"], longest: int
+    ) -> Float[Array, "n d"]:
+        for_row, for_counts = jax.random.split(key)
+        return _draw_counts(for_counts, Dirichlet(self.posterior.concentration[labels]).sample(for_row), lengths)
 
 
 class Multinomial(Family):
@@ -78,6 +91,9 @@ class Multinomial(Family):
         density = MultinomialDensity(probabilities, LogTable.of(probabilities, method))
         return density, {no_estimate(method, "{x} in class {label}"): absent}
 
+    def log_prior(self, density: MultinomialDensity, anchor: dict[str, Array], method: Method) -> Float[Array, ""]:
+        return log_prior_at(self._prior(anchor), density.probabilities, method)
+
     def posterior(self, statistics: dict[str, Array]) -> Dirichlet:
         return updated(self._prior(statistics), statistics["counts"])
 
@@ -87,6 +103,11 @@ class Multinomial(Family):
 
     def _prior(self, statistics: dict[str, Array]) -> Dirichlet:
         return Dirichlet(broadcast_prior(self.alpha, statistics["counts"].shape, "alpha", "classes by columns"))
+
+
+def _draw_counts(key: PRNGKeyArray, chances: Float[Array, "n d"], lengths: Int[Array, " n"]) -> Float[Array, "n d"]:
+    with jax.numpy_dtype_promotion("standard"):
+        return jax.random.multinomial(key, lengths.astype(chances.dtype), chances, dtype=chances.dtype)
 
 
 def _log_arrangements(x: Entries) -> Float[Array, " n"]:

@@ -2,14 +2,16 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax.scipy.special import gammaln
-from jaxtyping import Array, Bool, Float
+from jax.scipy.special import gammaln, xlogy
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jgen._core.checks import Faults, positive
 from jgen._core.entries import Entries, dot, over_missing, row_sums, sum_terms, values_of, zero_missing
 from jgen._core.members import Members
 from jgen._core.special import divide, log_rising
+from jgen._core.wide import take_rows
 from jgen._families.base import Density, Family, Input, Method
 from jgen._families.discrete import (
     LogTable,
@@ -21,6 +23,8 @@ from jgen._families.discrete import (
 )
 from jgen.conjugate import Gamma
 
+_NEARLY_NORMAL_FROM = 1e4
+
 
 class PoissonDensity(Density):
     rates: Float[Array, "k d"]
@@ -29,6 +33,9 @@ class PoissonDensity(Density):
     def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
         events = self.table.total(lambda table: dot(zero_missing(x), table), relative)
         return events + _without_events(x, -self.rates, relative)
+
+    def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> Float[Array, "n d"]:
+        return _draw_counts(key, self.rates[labels])
 
 
 class NegativeBinomialDensity(Density):
@@ -45,6 +52,10 @@ class NegativeBinomialDensity(Density):
         events = sum_terms(zero_missing(x), beyond_zero, self.posterior)
         one = jnp.ones_like(self.posterior.rate)
         return events + _without_events(x, self.posterior.log_marginal_of_totals(0 * one, one), relative)
+
+    def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> Float[Array, "n d"]:
+        for_rates, for_counts = jax.random.split(key)
+        return _draw_counts(for_counts, take_rows(self.posterior, labels).sample(for_rates))
 
 
 class Poisson(Family):
@@ -87,6 +98,15 @@ class Poisson(Family):
         faults = {no_estimate(method, "column {column} of {x} in class {label}"): absent}
         return PoissonDensity(rates, LogTable.of(rates, method)), faults
 
+    def estimate_held(self, statistics: dict[str, Array], anchor: Any, method: Method) -> tuple[Density, Faults]:
+        return Poisson(self.alpha, beta=self._prior(anchor).rate).estimate(statistics, method)
+
+    def log_prior(self, density: PoissonDensity, anchor: dict[str, Array], method: Method) -> Float[Array, ""] | float:
+        if method == "ml":
+            return 0.0
+        prior = self._prior(anchor)
+        return (xlogy(prior.shape - int(method == "map"), density.rates) - prior.rate * density.rates).sum()
+
     def posterior(self, statistics: dict[str, Array]) -> Gamma:
         return self._prior(statistics).update_totals(statistics["events"], statistics["exposure"])
 
@@ -101,6 +121,17 @@ class Poisson(Family):
             return Gamma(alpha, broadcast_prior(self.beta, shape, "beta", axes))
         events, exposure = (statistics[name].sum(0, keepdims=True) for name in ("events", "exposure"))
         return Gamma(alpha, alpha * (exposure + 1) / (events + 1))
+
+
+def _draw_counts(key: PRNGKeyArray, rates: Float[Array, "n d"]) -> Float[Array, "n d"]:
+    """JAX's float32 sampler loses accuracy at high rates, where a skewed normal takes over."""
+    for_small, for_large = jax.random.split(key)
+    large = rates > _NEARLY_NORMAL_FROM
+    noise = jax.random.normal(for_large, rates.shape, rates.dtype)
+    nearly_normal = jnp.round(rates + jnp.sqrt(rates) * noise + (noise**2 - 1) / 6)
+    return jnp.where(
+        large, nearly_normal, jax.random.poisson(for_small, jnp.where(large, 0, rates)).astype(rates.dtype)
+    )
 
 
 def _without_events(x: Entries, log_zero: Float[Array, "k d"], relative: bool) -> Float[Array, "n k"]:

@@ -42,9 +42,13 @@ class Product(Family):
         return self._each(lambda part, own: part.summarize(own, members), x)
 
     def estimate(self, statistics: dict[str, Any], method: Method) -> tuple[ProductDensity, dict[str, Any]]:
-        results = self._each(lambda part, own: part.estimate(own, method), statistics)
-        densities, faults = ({name: result[i] for name, result in results.items()} for i in (0, 1))
-        return ProductDensity(densities), faults
+        return _gathered(self._each(lambda part, own: part.estimate(own, method), statistics))
+
+    def estimate_held(self, statistics: dict[str, Any], anchor: dict[str, Any], method: Method) -> Any:
+        return _gathered(self._each(lambda part, *own: part.estimate_held(*own, method), statistics, anchor))
+
+    def log_prior(self, density: ProductDensity, anchor: dict[str, Any], method: Method) -> Float[Array, ""]:
+        return sum(self._each(lambda part, *own: part.log_prior(*own, method), density.parts, anchor).values())
 
     def inputs(self) -> dict[str, Any]:
         return {name: part.inputs() for name, part in self.parts.items()}
@@ -61,8 +65,13 @@ class Product(Family):
     def log_evidence(self, statistics: dict[str, Any]) -> Float[Array, ""]:
         return jax.tree.reduce(jnp.add, self._each(lambda part, own: part.log_evidence(own), statistics))
 
-    def _each(self, apply: Callable[[Family, Any], Any], tree: dict[str, Any]) -> dict[str, Any]:
-        return {name: apply(part, tree[name]) for name, part in self.parts.items()}
+    def _each(self, apply: Callable[..., Any], *trees: dict[str, Any]) -> dict[str, Any]:
+        return {name: apply(part, *(tree[name] for tree in trees)) for name, part in self.parts.items()}
+
+
+def _gathered(estimates: dict[str, Any]) -> tuple[ProductDensity, dict[str, Any]]:
+    densities, faults = ({name: pair[i] for name, pair in estimates.items()} for i in (0, 1))
+    return ProductDensity(densities), faults
 
 
 def parts_of(reader: Reader) -> list[tuple[tuple[str, ...], Reader]]:

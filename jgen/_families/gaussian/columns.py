@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from jgen._core.linalg import diagonal, independent_columns, matmul, whiten_firmly
 from jgen._core.moments import Moments
 from jgen._core.special import divide
-from jgen._core.wide import Wide, choose, difference
+from jgen._core.wide import Wide, choose, difference, widen
 
 
 class Columns(NamedTuple):
@@ -47,6 +47,17 @@ def describe(moments: Moments) -> Columns:
     underflows = varies & (variance < limits.tiny / limits.eps)
     variance = jnp.where(varies & ~underflows, variance, 1)
     return Columns(anchor.plus(shift), offsets, jnp.where(within > 0, within, variance), variance, varies, underflows)
+
+
+def as_one_class(moments: Moments) -> Moments:
+    """The moments of all the rows together."""
+    columns, count = describe(moments), moments.count.value
+    if moments.layout == "diag":
+        between = (count * columns.offsets**2).sum(0)
+    else:
+        between = matmul((count * columns.offsets).T, columns.offsets)
+    scatter = (pooled_scatter(moments) + between)[... if moments.layout == "tied" else None]
+    return Moments(widen(count.sum(0, keepdims=True)), columns.centre[None], widen(scatter), moments.layout)
 
 
 def informative(moments: Moments, columns: Columns) -> Bool[Array, " d"]:

@@ -88,6 +88,15 @@ class Expecting(Family):
         return Moments(moments.count, moments.mean, scatter, moments.layout)
 
 
+def by_column(moments: Moments) -> Moments:
+    """The diagonal moments. A pooled scatter is shared among the classes by their weight."""
+    if moments.layout != "tied":
+        return moments.reduced_to("diag")
+    count = jnp.broadcast_to(moments.count.value, moments.mean.shape)
+    scatter = divide(count, count.sum(0, keepdims=True)) * diagonal(moments.scatter.value)[None]
+    return Moments(widen(count), moments.mean, widen(scatter), "diag")
+
+
 def uncorrelated(observed: Moments, class_weights: Wide, layout: Layout) -> tuple[Moments, Faults]:
     """Where EM starts: whole moments from those of each column's observed cells, and what ML cannot estimate."""
     columns, count = describe(observed), observed.count.value

@@ -3,6 +3,7 @@
 from typing import Any, Literal, get_args
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -14,7 +15,7 @@ from jgen._core.moments import Layout, Moments
 from jgen._core.special import divide
 from jgen._core.wide import Real, leading
 from jgen._families.base import Family, Input, Method
-from jgen._families.gaussian import evidence, prior
+from jgen._families.gaussian import evidence, penalty, prior
 from jgen._families.gaussian.assembly import Estimate, assemble
 from jgen._families.gaussian.columns import Columns, describe, informative
 from jgen._families.gaussian.densities import GaussianDensity
@@ -96,15 +97,19 @@ class Gaussian(Family):
         return Moments.of(x, members, self.layout)
 
     def estimate(self, statistics: Moments, method: Method) -> tuple[GaussianDensity, Faults]:
+        return self.estimate_held(statistics, statistics, method)
+
+    def estimate_held(self, statistics: Moments, anchor: Moments, method: Method) -> tuple[GaussianDensity, Faults]:
         data = statistics.reduced_to(self.layout)
         columns = describe(data)
-        kept = self._kept(data, columns, method)
+        held = (data, columns) if anchor is statistics else (anchor, describe(anchor))
+        kept = self._kept(*held, method)
         if method == "ml":
             count = data.count.value
             free = jnp.where(count > 0, count - self.ddof, 0)
             belief = prior.Belief(data, prior.rows_behind(free, data, kept, self.spherical))
         else:
-            belief = prior.updated(self._prior(data, columns, kept), data, kept, self.spherical)
+            belief = prior.updated(self._prior(*held, kept), data, kept, self.spherical)
         divisor = self._divisor(belief, kept, method)
         scatter = belief.moments.scatter.value
         if self.spherical:
@@ -112,6 +117,20 @@ class Gaussian(Family):
         covariance = self._regularized(scatter * divide(1, jnp.maximum(divisor, 0)))
         estimate = Estimate(belief.moments.mean, covariance, belief.moments.count.value, divisor, kept, columns, method)
         return assemble(estimate, self.layout, self.spherical)
+
+    def log_prior(self, density: GaussianDensity, anchor: Moments, method: Method) -> Float[Array, ""]:
+        if self.shrinkage is not None or self.ridge is not None:
+            raise ValueError("With shrinkage or ridge an estimate maximises nothing that EM could climb. Use strength.")
+        kept, count = density.kept, anchor.count.value
+        if method == "ml":
+            pseudo = jax.tree.map(jnp.zeros_like, anchor)
+            extra = prior.rows_behind(jnp.where(count > 0, -self.ddof, 0), anchor, kept, self.spherical)
+        else:
+            pseudo, strength = self._prior(anchor, describe(anchor), kept)
+            extra = self._divisor(prior.Belief(pseudo.merge(anchor), strength), kept, method)
+        if self.spherical:
+            extra = divide(extra, kept.sum(dtype=count.dtype))
+        return penalty.log_prior(density, pseudo, extra, count + pseudo.count.value > 0)
 
     def posterior(self, statistics: Moments) -> NormalInverseWishart:
         """Batched over classes; for diagonal and spherical covariances, over columns too."""
