@@ -76,11 +76,14 @@ def _row_by_row(prepare: Prepare, parameters: Any, block: Incomplete, outputs: A
         apply, term = prepare(parameters, row.missing, row.groups)
         return apply(jax.tree.map(lambda part: part[None], row.rows))[0], row.weights * term
 
-    def step(totals: Array, own: tuple[Incomplete, Array]) -> tuple[Array, Array]:
-        (output, term), incomplete = work(own[0]), own[0].missing.any()
-        return totals.at[own[0].groups].add(jnp.where(incomplete, term, 0)), jnp.where(incomplete, output, own[1])
+    def step(number: Array, results: tuple[Array, Array]) -> tuple[Array, Array]:
+        row, (outputs, totals) = take_rows(block, number), results
+        (output, term), incomplete = work(row), row.missing.any()
+        outputs = outputs.at[number].set(jnp.where(incomplete, output, outputs[number]))
+        return outputs, totals.at[row.groups].add(jnp.where(incomplete, term, 0))
 
-    return lax.scan(step, totals, (block, outputs))[::-1]
+    # Carried, as in `_grouped`: JAX assumes that `vmap` puts its axis in the same place in both.
+    return lax.fori_loop(0, len(outputs), step, (outputs, totals))
 
 
 def _runs(block: Incomplete) -> tuple[Int[Array, " n"], Int[Array, " n_plus_1"], Float[Array, " n"]]:
