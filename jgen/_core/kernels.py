@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, Shaped
 
-from jgen._core.linalg import einsum, matmul
+from jgen._core.linalg import careful_gram
 from jgen._core.wide import Real, Wide, difference, take_rows
 
 _LANE_LENGTH = 256
@@ -51,16 +51,6 @@ def group_sum(
     return lax.platform_dependent(cpu=by_scatter, default=by_product)
 
 
-def gram(deviations: Float[Array, "n d"], weights: Float[Array, " n"]) -> Float[Array, "d d"]:
-    def at_once(a: Array, b: Array) -> Array:
-        return einsum("ni,nj->ij", a, b)
-
-    factors = deviations * weights[:, None], deviations
-    if len(weights) <= _PRODUCT_LANE_LENGTH:
-        return at_once(*factors)
-    return lax.platform_dependent(*factors, cpu=at_once, default=_product_in_lanes)
-
-
 def _product_in_lanes(a: Float[Array, "n i"], b: Float[Array, "n j"]) -> Float[Array, "i j"]:
     """aᵀb as a sum of short products. One long float32 accumulation would drift, and occupy few cores."""
     length = min(len(a), max(_PRODUCT_LANE_LENGTH, b.shape[1]))
@@ -87,7 +77,7 @@ def group_gram(x: Real, centres: Wide, groups: Int[Array, " n"], weights: Float[
     """
     (n, d), k = x.shape, centres.shape[0]
     if k == 1:
-        return gram(difference(x, centres), weights)[None]
+        return careful_gram(difference(x, centres), weights)[None]
     tile = min(128 if d <= 128 else 256, max(8, 1 << (n // k).bit_length() >> 1))
     at_once = max(1, _ACCELERATOR_STEP_CELLS // (d * max(d, tile)))
     return lax.platform_dependent(
@@ -111,10 +101,8 @@ def _tiled_gram(
 
     def products(rows: Int[Array, "t r"], owners: Int[Array, " t"]) -> Float[Array, "t d d"]:
         deviations = difference(take_rows(x, rows), take_rows(centres, owners)[:, None])
-        weighted = deviations * jnp.where(rows < n, take_rows(weights, rows), 0)[..., None]
-        if at_once == 1:
-            return matmul(weighted[0].T, deviations[0])[None]
-        return einsum("tri,trj->tij", weighted, deviations)
+        shares = jnp.where(rows < n, take_rows(weights, rows), 0)
+        return careful_gram(deviations[0], shares[0])[None] if at_once == 1 else careful_gram(deviations, shares)
 
     def nothing(rows: Array, owners: Array) -> Array:
         return jnp.zeros_like(weights, shape=(at_once, d, d))

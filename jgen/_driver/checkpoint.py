@@ -101,7 +101,7 @@ def _plain(leaf: Any) -> Any:
     return jax.random.key_data(leaf) if _is_key(leaf) else leaf
 
 
-def _typed(array: np.ndarray, like: Any) -> jax.Array:
+def _typed(array: Any, like: Any) -> jax.Array:
     return jax.random.wrap_key_data(array, impl=jax.random.key_impl(like)) if _is_key(like) else jnp.asarray(array)
 
 

@@ -44,9 +44,9 @@ class DeviceRows(Rows):
 def _window(whole: Block, index: Array, num_rows: int, size: int) -> tuple[Block, Array]:
     """Block number `index` and its first row. The last block overlaps the one before, as padding."""
     start = jnp.minimum(index * size, num_rows - size)
-    parts = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), whole[:3])
+    x, y, weights = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), whole[:3])
     span = jnp.stack([jnp.maximum(index * size, whole.span[0]), whole.span[1]]) - start
-    return Block(*parts, span), start
+    return Block(x, y, weights, span), start
 
 
 def _block_numbers(num_rows: int, size: int) -> Array:
@@ -88,6 +88,7 @@ def fold_shuffled(step: Kernel, carry: Any, whole: Block, key: PRNGKeyArray, num
 
     def take(carry: Any, rows: Array) -> tuple[Any, None]:
         span = jnp.stack([0, (rows < num_rows).sum()]).astype(jnp.int32)
-        return run_block(step, Block(*take_rows(whole[:3], rows), span), carry), None
+        x, y, weights = take_rows(whole[:3], rows)
+        return run_block(step, Block(x, y, weights, span), carry), None
 
     return lax.scan(take, carry, order.reshape(-1, size))[0]

@@ -73,7 +73,8 @@ def with_common_levels(tree: Any) -> Any:
 
 def merge_hosts(tree: Any) -> Any:
     """The merged statistics of every host, the same on each. All must pass trees of one form."""
-    sharding, merge = _merging()
+    mesh, merge = _merging()
+    sharding = NamedSharding(mesh, PartitionSpec(_AXIS))
 
     def stacked(leaf: Any) -> jax.Array:
         # One device of each host gives its statistics. Zeros are those of no rows.
@@ -81,18 +82,16 @@ def merge_hosts(tree: Any) -> Any:
         parts = [jax.device_put(np.zeros_like(own) if i else own, d) for i, d in enumerate(jax.local_devices())]
         return jax.make_array_from_single_device_arrays((jax.device_count(), *leaf.shape), sharding, parts)
 
-    with jax.set_mesh(sharding.mesh):
+    with jax.set_mesh(mesh):
         merged = merge(jax.tree.map(stacked, tree))
     return local_copy(merged)
 
 
 @functools.cache
-def _merging() -> tuple[NamedSharding, Any]:
+def _merging() -> tuple[Mesh, Any]:
     mesh, parts = Mesh(jax.devices(), _AXIS), PartitionSpec(_AXIS)
 
     def merge(stacked: Any) -> Any:
         return merge_tree_across(jax.tree.map(lambda leaf: leaf[0], stacked), _AXIS)
 
-    return NamedSharding(mesh, parts), jax.jit(
-        jax.shard_map(merge, mesh=mesh, in_specs=parts, out_specs=PartitionSpec())
-    )
+    return mesh, jax.jit(jax.shard_map(merge, mesh=mesh, in_specs=parts, out_specs=PartitionSpec()))

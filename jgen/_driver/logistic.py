@@ -99,7 +99,7 @@ def fit_logistic(
 def survey_kernel(data: Dataset, settings: Settings) -> Kernel:
     """What the first pass computes for rows like `data`. A model that is too large is refused."""
     _check_size(data, settings.standard_errors)
-    correlated = isinstance(data.x, Dense) and not settings.has_l1 and data.x.width <= _MOST_WHITENED_COLUMNS
+    correlated = isinstance(data.x, Dense) and not settings.has_l1 and data.x.row_cells <= _MOST_WHITENED_COLUMNS
     return kernel(survey_block, static=(correlated, data.num_classes))
 
 

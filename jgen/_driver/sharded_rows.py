@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
@@ -67,8 +66,8 @@ def _brought_home(tree: Any) -> Any:
 
 def _on_each_device(spread: Spread, work: Callable[[Any, Block, int], Any], shared: Any, arrays: Any, *out: Any) -> Any:
     def local(shared: Any, own: Any) -> Any:
-        num_rows = len(jax.tree.leaves(own)[0])
-        return work(shared, Block(*own, np.array([0, num_rows], np.int32)), num_rows)
+        (x, y, weights), num_rows = own, len(jax.tree.leaves(own)[0])
+        return work(shared, Block(x, y, weights, jnp.array([0, num_rows], jnp.int32)), num_rows)
 
     whole, by_rows = PartitionSpec(), PartitionSpec(spread.axes or None)
     # With check_vma, a gradient taken inside would be summed over the devices once more.

@@ -148,7 +148,7 @@ def _runs(firsts: np.ndarray, lengths: np.ndarray, stride: int) -> np.ndarray:
     """The concatenation of `first + stride * arange(length)` for each pair."""
     ends = np.cumsum(lengths, dtype=firsts.dtype)
     return np.repeat(firsts - stride * (ends - lengths), lengths) + np.arange(
-        0, stride * ends[-1], stride, firsts.dtype
+        0, stride * ends[-1], stride, dtype=firsts.dtype
     )
 
 
@@ -183,7 +183,7 @@ def numbers(x: Any, name: str, place: dict[str, Any] | None = None) -> Any:
         local = not is_traced(x) and len(x.devices()) == 1 and next(iter(x.devices())).platform == "cpu"
         array = np.asarray(x) if local else x
     elif isinstance(x, np.ma.MaskedArray):
-        array = x.astype(np.result_type(x.dtype, np.float32)).filled(np.nan)
+        array = np.ma.filled(x.astype(np.result_type(x.dtype, np.float32)), np.nan)
     elif isinstance(x, list | tuple) and any(map(is_traced, jax.tree.leaves(x))):
         array = jnp.asarray(x)
     else:
