@@ -207,6 +207,34 @@ def test_a_whole_prior_gives_the_textbook_student_t(x64, blobs):
     assert_allclose(model.posterior().scale[1], after, rtol=1e-10)
 
 
+def test_a_whole_priors_mean_keeps_its_digits_with_x64_off():
+    def run(origin):
+        family = jgen.Gaussian("diag", prior=jgen.conjugate.NormalInverseWishart([origin + 3], 1, 4, [[1]]))
+        return jgen.fit(family, B + origin, Y).predict_proba([[origin + 3.25]])
+
+    assert_allclose(run(1.7e9 + 50), run(0.0), atol=1e-5)
+
+
+def test_the_evidence_of_an_overwhelming_prior_is_that_of_a_known_covariance(blobs):
+    x, y = blobs[0] * 1e3, blobs[1]
+    counts, residuals = np.bincount(y), x - np.array([x[y == c].mean(0) for c in range(3)])[y]
+    noise = stats.multivariate_normal(cov=residuals.var(0))
+    expected = noise.logpdf(residuals).sum() - 3 * noise.logpdf(np.zeros(3)) - 1.5 * np.log(counts).sum()
+    found = jgen.fit(jgen.Gaussian("tied", strength=2.0**22), x.astype(np.float32), y).log_evidence()
+    assert_allclose(found, expected, atol=0.01)
+
+
+def test_wide_correlated_classes_with_few_rows_keep_four_digits_in_float32():
+    rng = np.random.default_rng(0)
+    y = np.arange(1800) % 3
+    x = (rng.normal(size=(1800, 260)) + rng.normal(size=(1800, 8)) @ rng.normal(size=(8, 260)) / 2).astype(np.float32)
+    train, queries = x[:1500].astype(np.float64), x[1500:]
+    own = [train[y[:1500] == c] for c in range(3)]
+    scores = [stats.multivariate_normal(rows.mean(0), np.cov(rows.T, bias=True)).logpdf(queries) for rows in own]
+    found = jgen.fit(jgen.Gaussian("full"), x[:1500], y[:1500], method="ml").predict_proba(queries)
+    assert_allclose(found, special.softmax(np.transpose(scores), 1), atol=1e-4)
+
+
 def test_a_full_summary_serves_every_covariance(x64, blobs):
     x, y = blobs
     summary = jgen.summarize(jgen.Gaussian("full"), x, y)

@@ -13,7 +13,9 @@ from jaxtyping import Array, Bool, Float
 matmul = partial(jnp.matmul, precision="highest")
 einsum = partial(jnp.einsum, precision="highest")
 
-_ONE_AT_A_TIME_FROM = 128
+# From this width, float32 sums over rows or columns are long enough to cost a class's own covariance
+# a digit, which `_split_square` wins back.
+_WIDE = 128
 
 
 class Whitening(NamedTuple):
@@ -41,15 +43,14 @@ def rank_tolerance(matrix: Float[Array, "*batch d d"]) -> float:
 
 def whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"]) -> Whitening:
     """Factorise the `kept` rows and columns. The test for singularity ignores each column's units."""
-    if covariance.ndim == 3 and covariance.shape[-1] >= _ONE_AT_A_TIME_FROM:
-        # One matrix fits a CPU's cache, where the whole stack would make a dozen trips through memory.
-        return lax.platform_dependent(
-            cpu=lambda: lax.map(lambda own: _whiten(own, kept), covariance), default=lambda: _whiten(covariance, kept)
-        )
-    return _whiten(covariance, kept)
+    if covariance.ndim != 3 or covariance.shape[-1] < _WIDE:
+        return _whiten(covariance, kept, refine=False)
+    each = partial(_whiten, kept=kept, refine=covariance.dtype == jnp.float32)
+    # One matrix fits a CPU's cache, where the whole stack would make a dozen trips through memory.
+    return lax.platform_dependent(cpu=lambda: lax.map(each, covariance), default=lambda: each(covariance))
 
 
-def _whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"]) -> Whitening:
+def _whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"], refine: bool) -> Whitening:
     both = lax.broadcast_to_rank(kept[:, None] & kept[None], covariance.ndim)
     identity = jnp.broadcast_to(jnp.eye(kept.shape[-1], dtype=covariance.dtype), covariance.shape)
     masked = jnp.where(both, covariance, identity)
@@ -59,14 +60,60 @@ def _whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"]) -> 
     # squared norm is the reciprocal of the variance along that direction.
     stretch = (inverse**2 * diagonal(masked)[..., None, :]).sum(-1)
     sound = stretch * rank_tolerance(covariance) < 2
-    return Whitening(inverse, 2 * jnp.log(diagonal(factor)).sum(-1), ~sound)
+    log_determinant = 2 * jnp.log(diagonal(factor)).sum(-1)
+    if refine:
+        step = lax.stop_gradient(_newton_step(masked, factor, inverse))
+        inverse, log_determinant = inverse - matmul(step, inverse), log_determinant + 2 * diagonal(step).sum(-1)
+    return Whitening(inverse, log_determinant, ~sound)
+
+
+def _newton_step(matrix: Array, factor: Array, inverse: Array) -> Float[Array, "*batch d d"]:
+    """The lower triangular S for which factor @ (I + S) is the exact Cholesky factor, to first order."""
+    exact, rest = _split_square(factor.mT)
+    error = matmul(matmul(inverse, (matrix - exact) - rest), inverse.mT)
+    error = jnp.tril(error + error.mT) / 2
+    return add_diagonal(error, -diagonal(error) / 2)
+
+
+def _split_square(a: Float[Array, "*batch n d"]) -> tuple[Float[Array, "*batch d d"], Float[Array, "*batch d d"]]:
+    """aᵀa as a part without rounding error, and a small matrix whose symmetric part is the rest.
+
+    Rounded to 11 bits of its norm, a column makes products and partial sums that float32 holds exactly.
+    """
+    _, exponent = jnp.frexp(jnp.sqrt((a * a).sum(-2, keepdims=True)))
+    unit = jnp.ldexp(jnp.ones_like(exponent, a.dtype), exponent - 11)
+    coarse = jnp.round(a / unit) * unit
+    return matmul(coarse.mT, coarse), matmul((a + coarse).mT, a - coarse)
+
+
+def gram(rows: Float[Array, "*batch n d"], weights: Float[Array, "*batch n"]) -> Float[Array, "*batch d d"]:
+    """Σ weight × row rowᵀ."""
+    return einsum("...ni,...nj->...ij", rows * weights[..., None], rows)
+
+
+@jax.custom_jvp
+def careful_gram(rows: Float[Array, "*batch n d"], weights: Float[Array, "*batch n"]) -> Float[Array, "*batch d d"]:
+    """`gram`, rounded only once where the rows are wide. That takes twice the arithmetic."""
+    if rows.shape[-1] < _WIDE or rows.dtype != jnp.float32:
+        return gram(rows, weights)
+    exact, rest = _split_square(rows * jnp.sqrt(weights)[..., None])
+    return exact + (rest + rest.mT) / 2
+
+
+@careful_gram.defjvp
+def _careful_gram_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return careful_gram(*primals), jax.jvp(gram, primals, tangents)[1]
+
+
+def firmed(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"]) -> Float[Array, "*batch d d"]:
+    """A matrix that is positive definite in theory, lifted a little if rounding has made it singular."""
+    failed = whiten(lax.stop_gradient(covariance), kept).singular.any(-1, keepdims=True)
+    lift = jnp.where(failed, 4 * rank_tolerance(covariance) * diagonal(covariance), 0)
+    return add_diagonal(covariance, lift)
 
 
 def whiten_firmly(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"]) -> Whitening:
-    """`whiten` for a matrix that is positive definite in theory, but perhaps not after rounding."""
-    failed = whiten(lax.stop_gradient(covariance), kept).singular.any(-1, keepdims=True)
-    lift = jnp.where(failed, 4 * rank_tolerance(covariance) * diagonal(covariance), 0)
-    return whiten(add_diagonal(covariance, lift), kept)
+    return whiten(firmed(covariance, kept), kept)
 
 
 def independent_columns(covariance: Float[Array, "d d"], kept: Bool[Array, " d"]) -> Bool[Array, " d"]:

@@ -10,8 +10,8 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jgen._core.entries import Entries, Tiles, spread_rows
-from jgen._core.kernels import gram, group_gram, group_max, group_sum, scatter_sum
-from jgen._core.linalg import matmul
+from jgen._core.kernels import group_gram, group_max, group_sum, scatter_sum
+from jgen._core.linalg import careful_gram, gram, matmul
 from jgen._core.wide import Real, Wide, difference, take_rows
 
 
@@ -144,7 +144,7 @@ class SoftMembers(Members):
 
     def scatter_about(self, x: Real, centres: Wide, pooled: bool) -> Float[Array, "*k d d"]:
         def for_class(own: tuple[Array, Wide]) -> Array:
-            return gram(difference(x, own[1][None]), own[0])
+            return (gram if pooled else careful_gram)(difference(x, own[1][None]), own[0])
 
         classes = self._shares, centres
         if not pooled:

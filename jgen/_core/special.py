@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-_STIRLING_FROM = 20.0
+STIRLING_FROM = 20.0
 
 
 def divide(a: ArrayLike, b: ArrayLike) -> Float[Array, "..."]:
@@ -26,14 +26,14 @@ def any_true(mask: Bool[Array, "..."], axis: int | None = None) -> Bool[Array, "
 
 def log_rising(a: Array, n: Array) -> Float[Array, "..."]:
     """log Γ(a + n) − log Γ(a), without the cancellation that large `a` brings."""
-    large = a > _STIRLING_FROM
-    big, small = jnp.where(large, a, _STIRLING_FROM), jnp.where(large, 1, a)
+    large = a > STIRLING_FROM
+    big, small = jnp.where(large, a, STIRLING_FROM), jnp.where(large, 1, a)
     series = (big - 0.5) * jnp.log1p(n / big) + n * (jnp.log(big + n) - 1)
-    series += _stirling_remainder(big + n) - _stirling_remainder(big)
+    series += stirling_remainder(big + n) - stirling_remainder(big)
     return jnp.where(large, series, gammaln(small + n) - gammaln(small))
 
 
-def _stirling_remainder(a: Array) -> Array:
+def stirling_remainder(a: Array) -> Array:
     square = (1 / a) ** 2
     return (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / a
 

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln, xlogy
 from jaxtyping import Array
 
-from jgen._core.special import _STIRLING_FROM, _stirling_remainder, divide, log
+from jgen._core.special import STIRLING_FROM, divide, log, stirling_remainder
 
 
 @jax.jit
 def log_gamma_density(shape: Array, z: Array) -> Array:
     """The log-density of a Gamma distribution of rate 1, at a finite `z` that is not negative."""
-    large = shape > _STIRLING_FROM
-    big, small = jnp.where(large, shape, _STIRLING_FROM), jnp.where(large, 1, shape)
+    large = shape > STIRLING_FROM
+    big, small = jnp.where(large, shape, STIRLING_FROM), jnp.where(large, 1, shape)
     ratio = jnp.where(large, z / big, 1)
-    series = (big - 1) * log(ratio) - big * (ratio - 1) - jnp.log(2 * jnp.pi * big) / 2 - _stirling_remainder(big)
+    series = (big - 1) * log(ratio) - big * (ratio - 1) - jnp.log(2 * jnp.pi * big) / 2 - stirling_remainder(big)
     return jnp.where(large, series, xlogy(small - 1, jnp.where(large, 1, z)) - z - gammaln(small))
 
 

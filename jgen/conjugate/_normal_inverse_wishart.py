@@ -16,7 +16,6 @@ from jgen._core.wide import Wide
 from jgen.conjugate import _niw_formulas as formulas
 from jgen.conjugate import _wishart
 from jgen.conjugate._data import existing
-from jgen.conjugate._niw_formulas import pseudo_observations as pseudo_observations
 from jgen.conjugate._values import add, broadcast, computable, exact, joined, repeated, split
 
 MeanAndCovariance = tuple[Float[Array, "... d"], Float[Array, "... d d"]]

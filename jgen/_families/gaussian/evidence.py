@@ -3,16 +3,17 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.linalg import whiten_firmly
+from jgen._core.linalg import matmul, whiten_firmly
 from jgen._core.moments import Moments
 from jgen._core.special import log
+from jgen._core.wide import difference
 from jgen._families.gaussian.prior import Belief, free_rows, rows_behind, updated
 from jgen.conjugate import NormalInverseWishart, _wishart
 
 
 def posterior(prior: Belief, data: Moments, kept: Bool[Array, " d"], spherical: bool) -> NormalInverseWishart:
     after = updated(prior, data, kept, spherical)
-    mean, scale = after.moments.mean.value, _scale(after, kept, spherical)
+    mean, scale = after.moments.mean.value, _scale(after.moments.scatter.value, data, kept, spherical)
     count = after.moments.count.value
     count = jnp.maximum(count, jnp.finfo(count.dtype).tiny)
     if data.layout == "diag":
@@ -30,17 +31,20 @@ def log_evidence(prior: Belief, data: Moments, kept: Bool[Array, " d"], spherica
     of_means = -jnp.where(kept[None], sharpening, 0).sum() / 2
 
     block = jnp.ones(1, bool) if data.layout == "diag" else kept
-    sizes = [whiten_firmly(_scale(belief, kept, spherical), block).log_determinant for belief in (prior, after)]
-    strength, added = (jnp.broadcast_to(a, added.shape).reshape(sizes[0].shape) for a in (prior.strength, added))
-    of_covariances = _wishart.log_marginal(strength, added, sizes[0], sizes[1], block)
+    inverse, size, _ = whiten_firmly(_scale(prior.moments.scatter.value, data, kept, spherical), block)
+    # Measured in the prior's units, what the data add keeps its digits beside a strong prior.
+    gained = _scale(difference(after.moments.scatter, prior.moments.scatter), data, kept, spherical)
+    eigenvalues = jnp.linalg.eigvalsh(matmul(matmul(inverse, gained), inverse.mT))
+    growth = jnp.log1p(jnp.maximum(eigenvalues, 0)).sum(-1)
+    strength, added = (jnp.broadcast_to(a, added.shape).reshape(size.shape) for a in (prior.strength, added))
+    of_covariances = _wishart.log_marginal(strength, added, 0 * size, growth, block) - added * size / 2
     if data.layout == "diag" and not spherical:
         of_covariances = jnp.where(kept[None], of_covariances, 0)
     return of_means + of_covariances.sum()
 
 
-def _scale(belief: Belief, kept: Bool[Array, " d"], spherical: bool) -> Float[Array, "... p p"]:
+def _scale(scatter: Array, like: Moments, kept: Bool[Array, " d"], spherical: bool) -> Float[Array, "... p p"]:
     """The inverse-Wishart scale matrices: 1 × 1 where the columns are independent."""
-    scatter = belief.moments.scatter.value
     if spherical:
         scatter = jnp.where(kept[None] | ~kept.any(), scatter, 0).sum(1, keepdims=True)
-    return scatter[..., None, None] if belief.moments.layout == "diag" else scatter
+    return scatter[..., None, None] if like.layout == "diag" else scatter

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jgen._core.linalg import add_diagonal, diagonal, matmul, rank_tolerance, whiten
+from jgen._core.linalg import firmed, matmul, whiten
 from jgen._core.patterns import Incomplete, by_pattern
 from jgen._core.wide import Real, Wide, difference, leading, take_rows
 from jgen._families.base import Density
@@ -51,9 +51,7 @@ class Marginalising(Density):
 
 def firm_covariance(density: Correlated) -> Float[Array, "*k d d"]:
     """The covariance, lifted as `whiten_firmly` lifts it, so that every part of it can be factorised."""
-    covariance = density.covariance
-    failed = whiten(lax.stop_gradient(covariance), density.kept).singular.any(-1, keepdims=True)
-    return add_diagonal(covariance, jnp.where(failed, 4 * rank_tolerance(covariance) * diagonal(covariance), 0))
+    return firmed(density.covariance, density.kept)
 
 
 def _marginal(density: Correlated, covariance: Float[Array, "*k d d"], observed: Bool[Array, " d"]) -> Correlated:

@@ -11,7 +11,7 @@ from jgen._core.moments import Moments
 from jgen._core.special import divide
 from jgen._families.gaussian.columns import Columns, pooled_scatter
 from jgen.conjugate import NormalInverseWishart, _wishart
-from jgen.conjugate._normal_inverse_wishart import pseudo_observations
+from jgen.conjugate._niw_formulas import pseudo_observations
 
 
 class Belief(NamedTuple):
@@ -46,7 +46,7 @@ def given(prior: NormalInverseWishart, data: Moments, spherical: bool) -> Belief
     scale, strength = prior.scale, prior.strength.reshape(-1, 1)
     if data.layout == "diag":
         scale = diagonal(scale) / (d if spherical else 1)
-    moments = pseudo_observations(prior.location, prior.mean_strength.reshape(-1, 1), scale, data)
+    moments = pseudo_observations(prior.centre, prior.mean_strength.reshape(-1, 1), scale, data)
     return Belief(moments, strength[..., None] if data.layout == "full" else strength)
 
 
