@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from jgen._core.control import most_in_batch
 from jgen._core.entries import dot, over_missing
 from jgen._core.kernels import over_classes
 from jgen._core.linalg import matmul, squared_norms
@@ -112,9 +113,9 @@ class TiedDensity(GaussianDensity):
                 better = contested & (distances.min(1) < -2 * self.offsets.min())
                 return jnp.where(better[:, None], -distances / 2, scores)
 
-            return lax.cond(any_true(contested), careful, lambda: scores)
+            return lax.cond(most_in_batch(any_true(contested)), careful, lambda: scores)
 
-        return lax.cond(error > _TOLERABLE_ERROR, checked, lambda: scores)
+        return lax.cond(most_in_batch(error > _TOLERABLE_ERROR), checked, lambda: scores)
 
 
 class DiagonalDensity(GaussianDensity):
