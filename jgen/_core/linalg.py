@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import jax
@@ -139,8 +140,5 @@ def squared_norms(rows: Float[Array, "n d"], lower: Float[Array, "d d"]) -> Floa
     width = lower.shape[0]
     panels = min(4, max(1, width // 128))
     edges = [width * i // panels for i in range(panels + 1)]
-    parts = [
-        (matmul(rows[:, :stop], lower[start:stop, :stop].T) ** 2).sum(1)
-        for start, stop in zip(edges, edges[1:], strict=False)
-    ]
+    parts = [(matmul(rows[:, :stop], lower[start:stop, :stop].T) ** 2).sum(1) for start, stop in pairwise(edges)]
     return jax.tree.reduce(jnp.add, parts)
