@@ -218,7 +218,7 @@ def test_a_whole_priors_mean_keeps_its_digits_with_x64_off():
 def test_the_evidence_of_an_overwhelming_prior_is_that_of_a_known_covariance(blobs):
     x, y = blobs[0] * 1e3, blobs[1]
     counts, residuals = np.bincount(y), x - np.array([x[y == c].mean(0) for c in range(3)])[y]
-    noise = stats.multivariate_normal(cov=residuals.var(0))
+    noise = stats.multivariate_normal(np.zeros(3), residuals.var(0))
     expected = noise.logpdf(residuals).sum() - 3 * noise.logpdf(np.zeros(3)) - 1.5 * np.log(counts).sum()
     found = jgen.fit(jgen.Gaussian("tied", strength=2.0**22), x.astype(np.float32), y).log_evidence()
     assert_allclose(found, expected, atol=0.01)
