@@ -35,7 +35,8 @@ def first_index(mask: ArrayLike) -> tuple[int, ...]:
 def require(value: Any, valid: Any, name: str, requirement: str) -> Any:
     """Return `value`; where `valid` is false, raise if possible and otherwise return NaN."""
     if is_traced(valid):
-        return jnp.where(valid, value, jnp.nan)
+        # A product, so that the gradient is NaN too.
+        return value * jnp.where(valid, 1, jnp.nan)
     if not np.all(valid):
         index = first_index(~np.asarray(valid))
         place = f"{name}{list(index)}" if index else name

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jgen._core.control import most_in_batch
 from jgen._core.kernels import lookup_sum, over_classes, scatter_sum
 from jgen._core.linalg import matmul
 from jgen._core.wide import Wide, leading, take_rows
@@ -111,4 +112,4 @@ def over_missing(x: Entries, linear: Callable[[Entries], Array]) -> Array:
         return linear(with_values(x, jnp.isnan(values).astype(values.dtype)))
 
     shape = jax.eval_shape(apply).shape
-    return lax.cond(may_hold_non_finite(x), apply, lambda: jnp.zeros_like(values, shape=shape))
+    return lax.cond(most_in_batch(may_hold_non_finite(x)), apply, lambda: jnp.zeros_like(values, shape=shape))

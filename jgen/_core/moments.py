@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jgen._core.control import most_in_batch
 from jgen._core.entries import may_hold_non_finite
 from jgen._core.linalg import diagonal, matmul
 from jgen._core.members import Members
@@ -44,7 +45,8 @@ class Moments(Statistic):
         count, anchors = members.count()[:, None], widen(take_rows(x, members.heaviest_rows()))
         if layout == "diag":
             complete = jnp.broadcast_to(count, anchors.shape), anchors
-            count, anchors = lax.cond(may_hold_non_finite(x), lambda: _observed(x, members), lambda: complete)
+            incomplete = most_in_batch(may_hold_non_finite(x))
+            count, anchors = lax.cond(incomplete, lambda: _observed(x, members), lambda: complete)
         anchors = lax.stop_gradient(anchors)
         mean = anchors.plus(divide(members.sum_about(x, anchors, _skip_missing), count))
         if layout == "diag":

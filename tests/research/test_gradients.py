@@ -16,7 +16,6 @@ from jgen.conjugate import NormalInverseWishart
 
 ROWS, QUERIES, COLUMNS, CLASSES = 32, 8, 3, 4
 STEP = 1e-6
-SKIP_MISSING = ("diag", "spherical", "bernoulli", "categorical", "multinomial", "poisson", "markov")
 
 
 def gaussians(**options):
@@ -48,8 +47,8 @@ def shrunk(a):
 def generative(parts, method):
     def fit(x, y, weights, a):
         family = jgen.Product(parts(a))
-        model = jgen.fit(family, x, y, weights=weights, num_classes=CLASSES, method=method)
-        return model.predict_log_proba
+        summary = jgen.summarize(family, x, y, weights=weights, num_classes=CLASSES)
+        return jgen.estimate(family, summary, method=method).predict_log_proba
 
     return fit, list(parts(np.ones(8)))
 
@@ -73,6 +72,7 @@ MODELS = {
     "ridge": (*logistic(False), True),
     "elastic-net": (*logistic(True), False),
 }
+UNDER_VMAP = "gaussian-ml", "counts-map", "elastic-net"
 
 
 @functools.cache
@@ -81,7 +81,13 @@ def program(model):
         predict = MODELS[model][0](inputs["x"], inputs.get("y", labels), inputs["weights"], inputs["prior"])
         return -jnp.take_along_axis(predict(inputs["query"]), truth[:, None], 1).mean()
 
-    return jax.jit(jax.value_and_grad(loss))
+    def of_batch(inputs, *labels):
+        heavier = inputs | {"weights": 2 * inputs["weights"]}
+        both = jax.tree.map(lambda *pair: jnp.stack(pair), inputs, heavier)
+        return jax.vmap(loss, (0, None, None))(both, *labels) @ jnp.array([0.3, 0.7])
+
+    quick_to_compile = {"xla_backend_optimization_level": 0}
+    return jax.jit(jax.value_and_grad(of_batch if model in UNDER_VMAP else loss), compiler_options=quick_to_compile)
 
 
 def draw(rng, name, labels):
@@ -109,7 +115,7 @@ def problem(model, situation):
         for part in x.values():
             part[0], part[1] = np.nan, np.inf
     if situation == "missing cells":
-        for part in (rows[name] for rows in (x, query) for name in names if name in SKIP_MISSING):
+        for part in (*query.values(), *(x[name] for name in names if name not in ("tied", "full"))):
             part[rng.random(part.shape) < 0.15] = np.nan
     if situation == "outcome seen only without weight":
         x["bernoulli"][:], x["bernoulli"][:3] = 1, 0
