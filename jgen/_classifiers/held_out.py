@@ -1,7 +1,5 @@
 """Scores of rows under rules that were fitted without them."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -51,7 +49,7 @@ def leave_out_block(
     rows = LeftOut(x, labels, members.weights, block.weights is not None)
     scores = log_likelihood_without(rule.family, rule.density, as_values(summary.statistics), method, rows)
 
-    own: Any = summary.counts[labels]
+    own = summary.counts[labels]
     counts = summary.counts[None] - rows.in_own_class(members.weights, summary.num_classes)
     class_prior = cast_floats(class_prior, summary.dtype)
     log_prior = log(jax.vmap(lambda left: class_probabilities(left, class_prior, method))(counts))

@@ -50,10 +50,8 @@ def parameter(value: Any, name: str, valid: Callable[[Any], Any], requirement: s
 
     Concrete values stay in NumPy's float64 until the data's precision is known.
     """
-    if any(map(is_traced, jax.tree.leaves(value))):
-        value = as_float(value)
-    else:
-        value = np.array(value, dtype=np.float64)
+    traced = any(map(is_traced, jax.tree.leaves(value)))
+    value = as_float(value) if traced else np.array(value, dtype=np.float64)
     return require(value, valid(value) & (abs(value) < np.inf), name, requirement)
 
 

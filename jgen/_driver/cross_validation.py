@@ -97,7 +97,7 @@ def cross_validate(
 
     totals = [list(score_fold(*fold)) for fold in zip(names, members, _complements(parts), strict=True)]
     scores = _averages(totals, [part.class_weights for part in parts], not isinstance(families, Sequence))
-    return CrossValidation(*scores, whole)
+    return CrossValidation(*scores, whole)  # type: ignore[call-arg]
 
 
 def _complements(parts: list[Summary]) -> Iterator[Summary]:
@@ -119,10 +119,10 @@ def _estimate_grid(grid: _Grid, summary: Summary, class_prior: ClassPrior, metho
 
 
 @partial(jax.jit, static_argnums=2)
-def _averages(totals: list[list[Array]], class_weights: list[Any], single: bool) -> tuple[Array, Array, Array, Array]:
+def _averages(totals: list[list[Array]], class_weights: list[Any], single: bool) -> tuple[Array, ...]:
     sums = jnp.stack([jnp.concatenate(batches).T for batches in totals], -1)
     sums, weights = sums[:, 0] if single else sums, jnp.stack([own.value.sum() for own in class_weights])
-    return *(sums.sum(-1) / weights.sum()), *(sums / jnp.broadcast_to(weights, sums.shape))  # type: ignore[return-value]
+    return *(sums.sum(-1) / weights.sum()), *(sums / jnp.broadcast_to(weights, sums.shape))
 
 
 def _stack(candidates: list[Family], sized: Any) -> _Grid:

@@ -14,6 +14,7 @@ from jgen._classifiers.summary import Summary, summarize_block
 from jgen._core.checks import is_traced, transforming
 from jgen._core.statistics import MOST_CELLS
 from jgen._driver.dataset import Dataset, unlabelled
+from jgen._driver.pipeline import summary_cells
 from jgen._driver.rows import Kernel, block_rows, kernel, run_block
 from jgen._driver.sources import Dense, Source
 from jgen._driver.staging import round_up
@@ -34,14 +35,13 @@ class Subsets:
         self.x = jax.tree.map(_on_host, unlabelled(data.reader, x, whole_cells=True).x)
         self.data, self.family = data, data.reader
         self.y, self.weights = (a if a is None or is_traced(a) else np.asarray(a) for a in (data.y, data.weights))
-        self.cells = self.family.cells(jax.tree.map(lambda source: source.width, self.x), data.num_classes)
+        self.cells = summary_cells(data)[0]
         if copies * self.cells > MOST_CELLS:
             raise ValueError(
                 f"This needs {copies:,} summaries of {self.cells:,} numbers each, but the limit is {MOST_CELLS:,} "
                 "numbers. Use fewer folds or a smaller model."
             )
-        row_cells = sum(source.row_cells for source in jax.tree.leaves(self.x)) + 2 * data.num_classes
-        blocks = -(-longest // block_rows(row_cells, self.cells))
+        blocks = -(-longest // block_rows(data.row_cells(2 * data.num_classes), self.cells))
         self.size = round_up(max(_FEWEST_ROWS, -(-longest // blocks)), bits=3)
 
     def map(self, compute: Kernel, rows: np.ndarray) -> Iterator[Any]:
@@ -54,7 +54,7 @@ class Subsets:
         summarize = kernel(summarize_block, self.family, static=(self.data.num_classes,))
         if not len(rows):
             block = self.block(np.zeros(1, int))
-            return run_block(summarize, block._replace(weights=np.zeros(self.size, self.data.dtype)))
+            return run_block(summarize, block._replace(weights=jnp.zeros(self.size, self.data.dtype)))
         return reduce(lambda total, part: merge_two(jax.block_until_ready(total), part), self.map(summarize, rows))
 
     def block(self, rows: np.ndarray) -> Block:

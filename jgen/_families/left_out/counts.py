@@ -122,8 +122,8 @@ def _of_categorical(
     pseudo = _pseudo_counts(family.alpha, shape, method)[:, columns, codes]
     cells, known = _cells(rows.x, statistics.levels)
     removed, own = known * rows.weights[:, None], (rows.labels[:, None], cells)
-    by_column = (jnp.zeros(shape[:2], counts.dtype).at[:, columns].add(a)[rows.labels] for a in (pseudo, counts))
-    above, below = _log_share(pseudo[own], counts[own], removed), _log_share(*by_column, removed)  # type: ignore[call-overload]
+    prior_total, total = (jnp.zeros(shape[:2], a.dtype).at[:, columns].add(a)[rows.labels] for a in (pseudo, counts))
+    above, below = _log_share(pseudo[own], counts[own], removed), _log_share(prior_total, total, removed)
     # A level that only this row shows is new to the fit without it, and counts as missing.
     new = (_less(counts.sum(0)[cells], removed) == 0) & (pseudo == 0).any(0)[cells] & jnp.isfinite(below)
     change = jnp.where(new & ~jnp.isnan(above), 0, above - below).sum(1)
