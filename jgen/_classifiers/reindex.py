@@ -53,7 +53,7 @@ def _moved(statistic: Any, move: Move) -> Any:
         return jax.tree.map(lambda steps: _symbols(steps, move.axes), statistic)
     if isinstance(move, Levels):
         starts = jnp.asarray(list(accumulate(statistic.levels, initial=0)), jnp.int32)[move.columns]
-        cells = jnp.concatenate([jnp.where(own < 0, -1, starts[i] + own) for i, own in enumerate(move.levels)])
+        cells = jnp.concatenate([jnp.where(jnp.less(own, 0), -1, starts[i] + own) for i, own in enumerate(move.levels)])
         return LevelCounts(_take(statistic.counts, cells, -1), tuple(map(jnp.size, move.levels)))
     if not isinstance(statistic, Moments) or statistic.layout == "diag":
         return _take(statistic, move.index, -1)

@@ -2,22 +2,20 @@
 
 import contextlib
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from jgen._cli import interrupts
 from jgen._cli.text import printable
 
 _EXTRAS = {"duckdb", "matplotlib", "narwhals", "pyarrow", "rich", "sklearn", "typer"}
 
 
 def main() -> None:
+    interrupts.exit_at_once()
     _cache_compilations()
-    # Unwinding removes the draft of a half-written file.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     status = run(sys.argv[1:])
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     if status:
         # What could not be written must not fail again, with a traceback, as Python exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -31,9 +29,9 @@ def run(arguments: Sequence[str]) -> int:
 
         status = invoke(list(arguments))
         sys.stdout.flush()
-        return _fail("Interrupted.", status) if status == 130 else status
+        return _fail(interrupts.MESSAGE, status) if status == interrupts.STATUS else status
     except KeyboardInterrupt:
-        return _fail("Interrupted.", 130)
+        return _fail(interrupts.MESSAGE, interrupts.STATUS)
     except BrokenPipeError:
         return 141
     except OSError as error:
@@ -42,17 +40,10 @@ def run(arguments: Sequence[str]) -> int:
         return _fail(str(error))
     except MemoryError:
         return _fail("Out of memory. Choose a smaller model, or ignore the columns that have the most values.")
-    except Exception as error:
-        if _interrupted(error):
-            return _fail("Interrupted.", 130)
-        if isinstance(error, ModuleNotFoundError) and (error.name or "").partition(".")[0] in _EXTRAS:
-            return _fail(f'The command needs {error.name}. In the jgen checkout, run: pip install ".[cli]"')
-        raise
-
-
-def _interrupted(error: BaseException | None) -> bool:
-    """Compiled libraries wrap Ctrl-C in errors of their own."""
-    return isinstance(error, KeyboardInterrupt) or (error is not None and _interrupted(error.__context__))
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in _EXTRAS:
+            raise
+        return _fail(f'The command needs {error.name}. In the jgen checkout, run: pip install ".[cli]"')
 
 
 def _fail(message: str, status: int = 1) -> int:

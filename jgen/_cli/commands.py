@@ -11,6 +11,7 @@ from types import SimpleNamespace as Given
 from typing import Any, get_args
 
 from jgen._cli import reports
+from jgen._cli.interrupts import unwinding
 from jgen._cli.reports import note
 from jgen._cli.text import counted
 from jgen._core.errors import DataError
@@ -42,7 +43,8 @@ def fit(given: Given) -> None:
     readings = recipe.usable(readings)
     rows = _labelled(data, _kinds(readings), given.label)
     table = replace(fit_table(rows, given.label, readings, recipe), missing=data.missing)
-    save(given.output, table)
+    with unwinding():
+        save(given.output, table)
     _note_unlabelled(rows)
     reports.model(table, readings, rows.gaps)
     reports.line(f"Saved {given.output}.", gap=True)
@@ -63,7 +65,7 @@ def predict(given: Given) -> None:
     _check_output(given.output, [*data.paths, given.model_file])
     if given.output.lower().endswith((*COMPRESSED, ".tsv", ".npy", ".xlsx", ".json")):
         raise ValueError(f"Predictions are written as .csv or .parquet, not as {given.output}.")
-    with replacing(given.output) as file:
+    with unwinding(), replacing(given.output) as file:
         (write_parquet if given.output.lower().endswith(PARQUET) else write_csv)(file, table.classes, results())
 
 
@@ -122,7 +124,8 @@ def merge(given: Given) -> None:
         if os.path.samefile(a, b):
             raise ValueError(f"{b} is given twice, so its rows would count twice.")
     table = merge_tables({path: _load(path) for path in given.models})
-    save(given.output, table)
+    with unwinding():
+        save(given.output, table)
     reports.model(table, table.readings)
     reports.line(f"Saved {given.output}.", gap=True)
 
@@ -148,7 +151,7 @@ def _survey(given: Given) -> tuple[Data, dict[str, Reading], list[str]]:
 
 
 def _open(given: Given, wanted: Collection[str], table: TableClassifier | None = None) -> Data:
-    missing = given.missing or (table and table.missing)
+    missing = given.missing or (table.missing if table else None)
     options = {key: getattr(given, key) for key in ("decimal", "delimiter", "encoding")}
     data = Data(given.data, wanted, missing=missing, **options)
     if table is not None:

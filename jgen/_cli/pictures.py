@@ -4,6 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from jgen._cli.interrupts import unwinding
 from jgen._cli.reports import Results
 from jgen._driver.storage import replacing
 from jgen._tables.assessment import Scores
@@ -34,5 +35,5 @@ def comparison(results: Results, path: str) -> None:
 
 
 def _save(figure: Figure, path: str) -> None:
-    with replacing(path) as file:
+    with unwinding(), replacing(path) as file:
         figure.savefig(file, format=Path(path).suffix[1:].lower(), dpi=150)

@@ -70,7 +70,9 @@ def _categories(table: TableClassifier, names: list[str], levels: Any) -> Iterat
 
 
 def _extremes(classes: Sequence[str], values: Float[np.ndarray, " k"]) -> str:
-    return f"high in {classes[values.argmax()]}, low in {classes[values.argmin()]}" if np.ptp(values) > 0 else ""
+    return (
+        f"high in {classes[int(values.argmax())]}, low in {classes[int(values.argmin())]}" if np.ptp(values) > 0 else ""
+    )
 
 
 def _from_counts(table: TableClassifier, name: str, statistics: dict[str, Any]) -> Signs:

@@ -25,7 +25,6 @@ PARQUET = (".parquet", ".pq")
 _BATCH_CELLS, _BATCH_BYTES, _MOST_BATCH_ROWS = 2**21, 2**24, 2**17
 _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 2**16, 256
 _DUCKDB = {
-    "memory_limit": "300MB",
     "threads": min(4, os.cpu_count() or 1),
     "temp_directory": "",
     "enable_external_file_cache": False,
@@ -178,6 +177,11 @@ class Parquet(Reader):
     def declared_numbers(self) -> dict[str, bool]:
         return {name: self._is_number(i) for i, name in enumerate(self.names)}
 
+    @property
+    def batch_rows(self) -> int:
+        # Text takes several times more room once it is unpacked.
+        return min(super().batch_rows, 1 + _BATCH_BYTES * (self.rows or 0) // (2 * os.path.getsize(self.path)))
+
     def _is_number(self, column: int) -> bool:
         return bool(re.fullmatch(r"\w*INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)", self.types[column]))
 
@@ -257,8 +261,8 @@ def _query(query: str, path: str, arguments: dict[str, Any], batch_rows: int) ->
             for name, value in (arguments | {"path": glob.escape(os.path.abspath(path))}).items():
                 connection.execute(f"SET VARIABLE {name} = ?", [value])
             yield from connection.sql(re.sub(r"\$(\w+)", r"getvariable('\1')", query)).to_arrow_reader(batch_rows)
-    except (duckdb.Error, pa.ArrowException, OSError) as error:
-        if "INTERRUPT" in str(error)[:40]:
+    except (duckdb.Error, pa.ArrowException, OSError, RuntimeError) as error:
+        if "interrupt" in str(error)[:40].lower():
             raise KeyboardInterrupt from None
         reason = re.sub(r"^[\w ]+ Error: ", "", str(error).split("\n\n")[0].split("\nPossible")[0])
         place = {"file": path, "reason": " ".join(reason.split())[:300], "whole": str(error)}

@@ -8,11 +8,12 @@ from typing import get_args
 from jgen._core.errors import DataError
 from jgen._families.base import Method
 from jgen._families.product import Product
+from jgen._tables.cells import Kind
 from jgen._tables.encoder import Encoder
 from jgen._tables.kinds import Reading, with_fallbacks
 
 MODELS = ("lda", "qda", "naive-bayes", "logistic", "markov")
-CHAINS = ("sequence", "tokens")
+CHAINS: tuple[Kind, ...] = ("sequence", "tokens")
 
 _COVARIANCES = {"lda": "tied", "qda": "full"}
 # In numbers. A fit holds several copies of a summary, at 16 bytes a number.
@@ -71,7 +72,7 @@ def suitable(readings: Mapping[str, Reading], num_classes: int) -> list[str]:
     That is qda where it is affordable, as its prior shrinks it to lda unless the data say otherwise. A mixed
     table with few numbers has few correlations to gain, and gets naive Bayes, which merges despite missing cells.
     """
-    kinds = Counter(own.kind for own in readings.values() if own.kind != "ignore")
+    kinds = Counter[Kind](own.kind for own in readings.values() if own.kind != "ignore")
     numbers, only_chains = kinds["number"], bool(kinds) and kinds.keys() <= {*CHAINS}
     applies = {
         "qda": numbers > 1 and num_classes * numbers**2 <= _MODEST_CELLS,
@@ -85,6 +86,6 @@ def suitable(readings: Mapping[str, Reading], num_classes: int) -> list[str]:
     return sorted(names, key=lambda name: not (mixed and name == "naive-bayes"))
 
 
-def _without(readings: dict[str, Reading], kinds: set[str], reason: str) -> dict[str, Reading]:
+def _without(readings: dict[str, Reading], kinds: set[Kind], reason: str) -> dict[str, Reading]:
     kinds = kinds - {"ignore"}
     return {name: Reading("ignore", reason) if own.kind in kinds else own for name, own in readings.items()}

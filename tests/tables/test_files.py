@@ -166,3 +166,10 @@ def test_npy(tmp_path, monkeypatch):
     np.save(x, np.array([[{}]], object))
     with pytest.raises(DataError, match=r"not a whole \.npy file of numbers"):
         read(x, "0")
+
+
+def test_thousands_of_columns(saved):
+    header = ",".join(f"x{i}" for i in range(4096))
+    path = saved(f"{header},kind\n" + ("0.5," * 4096 + "a\n") * 2100)
+    data = Data([str(path)], ["kind"])
+    assert sum(batch["x4095"].sum() for batch in data.batches(dict.fromkeys(header.split(","), "number"))) == 1050
