@@ -87,7 +87,22 @@ def _kept_family(kind: Callable[..., Family], alpha: Any, **options: Any) -> Fam
     return kind(alpha=alpha, **options)
 
 
-class MultinomialNB(Discrete):
+class Counting(Discrete):
+    """One count for each class and column, under the name `_statistic` in the summary."""
+
+    _accepts_sparse = True
+    _statistic: ClassVar[str] = "counts"
+
+    @fitted
+    def feature_count_(self) -> Float[np.ndarray, "k d"]:
+        return exact(self._state.summary.statistics[self._statistic])
+
+    @fitted
+    def feature_log_prob_(self) -> Float[np.ndarray, "k d"]:
+        return log(self.model_.density.probabilities)
+
+
+class MultinomialNB(Counting):
     """Rows of counts, dense or sparse. NaN counts as nothing observed.
 
     - `alpha`: the prior's pseudo-count, or one for each column. 0 is maximum likelihood.
@@ -98,32 +113,24 @@ class MultinomialNB(Discrete):
     [[0.9, 0.1]]
     """
 
-    _accepts_sparse, _accepts_negative = True, False
+    _accepts_negative = False
 
     def predict_joint_log_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
         """log p(x, class), without the multinomial coefficient."""
         return self._evaluate(scores.log_joint_of_tokens, X)
 
-    @fitted
-    def feature_count_(self) -> Float[np.ndarray, "k d"]:
-        return exact(self._state.summary.statistics["counts"])
-
-    @fitted
-    def feature_log_prob_(self) -> Float[np.ndarray, "k d"]:
-        return log(self.model_.density.probabilities)
-
     def _family(self, alpha: Any) -> Family:
         return family_of(Multinomial, alpha)
 
 
-class ComplementNB(Discrete):
+class ComplementNB(Counting):
     """Scores each class by the counts of all the others, which suits unbalanced text.
 
     `norm` makes each class's weights sum to 1. As in scikit-learn, class probabilities play no part in a
     prediction: `fit_prior` and `class_prior` only set `class_log_prior_`.
     """
 
-    _accepts_sparse, _accepts_negative = True, False
+    _accepts_negative = False
     method = "mean"
 
     def __init__(
@@ -148,10 +155,6 @@ class ComplementNB(Discrete):
         return log(self.class_count_ / self.class_count_.sum() if prior is None else prior)
 
     @fitted
-    def feature_count_(self) -> Float[np.ndarray, "k d"]:
-        return exact(self._state.summary.statistics["counts"])
-
-    @fitted
     def feature_all_(self) -> Float[np.ndarray, " d"]:
         return self.feature_count_.sum(0)
 
@@ -169,14 +172,14 @@ class ComplementNB(Discrete):
         return recipe._replace(class_prior=np.full(len(self.classes_), 1 / len(self.classes_)))
 
 
-class BernoulliNB(Discrete):
+class BernoulliNB(Counting):
     """Yes-or-no columns, dense or sparse. NaN is a missing cell.
 
     A cell is 1 where it exceeds `binarize`. With `binarize=None` it must be 0 or 1 already. The other
     parameters are those of `MultinomialNB`.
     """
 
-    _accepts_sparse = True
+    _statistic = "ones"
 
     def __init__(
         self,
@@ -192,14 +195,6 @@ class BernoulliNB(Discrete):
             alpha=alpha, force_alpha=force_alpha, fit_prior=fit_prior, class_prior=class_prior, method=method
         )
         self.binarize = binarize
-
-    @fitted
-    def feature_count_(self) -> Float[np.ndarray, "k d"]:
-        return exact(self._state.summary.statistics["ones"])
-
-    @fitted
-    def feature_log_prob_(self) -> Float[np.ndarray, "k d"]:
-        return log(self.model_.density.probabilities)
 
     def _family(self, alpha: Any) -> Family:
         if not isinstance(self.binarize, numbers.Real | None):

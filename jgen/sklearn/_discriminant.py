@@ -10,6 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from jgen._classifiers import outputs, scores
+from jgen._classifiers.summary import Summary
 from jgen._core.checks import fraction
 from jgen._core.errors import DataError
 from jgen._driver.fit import fit
@@ -46,6 +47,18 @@ class Discriminant(Generative):
         model = recipe.follow(fit, batch.x, batch.codes, weights=batch.weights, num_classes=len(self.classes_))
         return State(model, model.summary, recipe)
 
+    def _add(self, recipe: Recipe, batch: Batch, earlier: Summary | None) -> State:
+        try:
+            return super()._add(recipe, batch, earlier)
+        except DataError as error:
+            if error.place.get("value") != "NaN":
+                raise
+            raise DataError(
+                "{x} holds NaN in row {row}, column {column}, but partial_fit needs complete rows. "
+                "Use fit, which runs EM over all the rows.",
+                error.place,
+            ) from None
+
     def _recipe_for(self, covariance: str, shrinkage: float | None, target: float | None = None) -> Recipe:
         self._require_default("tol", _TOL, "the test of rank follows the precision, and ignores each column's units")
         self._require_default("covariance_estimator", None, 'use shrinkage="auto" or a number')
@@ -57,7 +70,7 @@ class Discriminant(Generative):
     def _fixed_shrinkage(self) -> float | None:
         if isinstance(self.shrinkage, numbers.Real):
             return float(self.shrinkage)
-        if self.shrinkage not in (None, "auto"):
+        if not isinstance(self.shrinkage, str | None) or self.shrinkage not in (None, "auto"):
             raise ValueError(f'shrinkage must be None, "auto" or a number from 0 to 1, not {self.shrinkage!r}.')
         return None
 
@@ -142,8 +155,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         wanted = self.n_components
         if wanted is not None and not (isinstance(wanted, numbers.Integral) and 1 <= int(wanted) <= most):
             raise ValueError(
-                f"n_components cannot be larger than min(n_features, n_classes - 1) = {most}, "
-                f"and must be a whole number from 1, but it is {wanted!r}."
+                f"n_components cannot be larger than min(n_features, n_classes - 1), and must be a whole number "
+                f"from 1. It is {wanted!r}, with {self.n_features_in_} feature(s) and {len(self.classes_)} class(es)."
             )
         self._n_features_out = most if wanted is None else wanted
         return self._recipe_for("tied", self._fixed_shrinkage())

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import narwhals as nw
 import numpy as np
 from jaxtyping import Float, Shaped
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -16,8 +17,9 @@ from sklearn.utils.validation import validate_data
 
 from jgen._classifiers import outputs, scores
 from jgen._core.errors import DataError
+from jgen._driver import sources
+from jgen._driver.evaluation import Output, evaluate
 from jgen._driver.labels import read_weights
-from jgen._driver.models import Output, evaluate
 from jgen.sklearn import _labels
 from jgen.sklearn._state import State, fitted
 
@@ -95,8 +97,14 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
                 return X
         sparse = "csr" if self._accepts_sparse else False
         if isinstance(X, np.ma.MaskedArray):
-            X = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
-        return validate_data(self, X, reset=reset, accept_sparse=sparse, ensure_all_finite=False)
+            X = sources.numbers(X, "X")
+        try:
+            x = validate_data(self, X, reset=reset, accept_sparse=sparse, ensure_all_finite=False)
+            return x.astype(np.float64) if x.dtype == object else x
+        except ValueError as error:
+            if "could not convert" in str(error) and nw.dependencies.is_into_dataframe(X):
+                _raise_for_text(nw.from_native(X, eager_only=True))
+            raise
 
     def _labelled(self, x: Any, y: Any, sample_weight: Any, declared: Any = None) -> Batch:
         """Sets `classes_`, to the `declared` ones or else those of `y`."""
@@ -157,6 +165,15 @@ def _is_plain(X: Any) -> bool:
     """Whether X needs no conversion. scikit-learn's validation takes longer than a small prediction."""
     plain = type(X) in (np.ndarray, np.memmap) or isinstance(X, jax.Array)
     return plain and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
+
+
+def _raise_for_text(frame: nw.DataFrame[Any]) -> None:
+    for column in frame.iter_columns():
+        try:
+            column.to_numpy().astype(np.float64)
+        except (TypeError, ValueError) as error:
+            message = "Column {name} of X must hold numbers: {reason}. Encode it, or use MixedNB."
+            raise DataError(message, {"name": repr(column.name), "reason": error}) from None
 
 
 def needs_float64(x: Any) -> bool:

@@ -50,7 +50,7 @@ class State:
         return self.recipe.follow(estimate, self.summary)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"attributes": {}}
+        state: dict[str, Any] = vars(self) | {"attributes": {}}
         return jax.tree.map(lambda leaf: _Pickled(leaf) if isinstance(leaf, jax.Array) else leaf, state)
 
 

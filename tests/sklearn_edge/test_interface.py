@@ -111,6 +111,8 @@ def test_frames(library):
     for call in (model.predict, lambda x: GaussianNB().fit(x, Y)):
         with pytest.raises(ValueError, match=r"X holds inf in row 7, column 'sepal \{width\}'"):
             call(frame(spoilt))
+    with pytest.raises(ValueError, match=r"Column 'coat' of X must hold numbers.*MixedNB"):
+        model.fit(library.DataFrame({"mass": [1.0, 2.0], "coat": ["fur", "scales"]}), [0, 1])
     assert not hasattr(model.fit(X, Y), "feature_names_in_")
 
 
