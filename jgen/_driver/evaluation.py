@@ -18,6 +18,7 @@ from jgen._core.control import surely_false
 from jgen._core.errors import DataError
 from jgen._driver import diagnosis
 from jgen._driver.dataset import Dataset, check_widths, unlabelled
+from jgen._driver.placement import fetch
 from jgen._driver.rows import HostRows, Kernel, kernel, run_block
 from jgen._driver.staging import round_up
 from jgen._driver.workers import in_order, precision_of
@@ -76,7 +77,7 @@ def evaluate(model: Fitted, output: Output, x: Any, rule: Any = None) -> Any:
     raise DataError(
         "Row {row} of x is impossible under every class, or too far from all of them for this precision. "
         'For counts and categories, use method="mean" with alpha above 0.',
-        {"row": int(_unanswered(np.asarray(values)).argmax())},
+        {"row": int(_unanswered(fetch(values)).argmax())},
     )
 
 

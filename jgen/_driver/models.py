@@ -18,6 +18,7 @@ from jgen._core.statistics import as_values
 from jgen._driver.evaluation import Output as Output
 from jgen._driver.evaluation import evaluate, on_device
 from jgen._driver.imputation import impute
+from jgen._driver.methods import transformable
 from jgen._driver.sampling import sample
 from jgen._driver.workers import precision_of
 from jgen._families.base import Density, Family, Method, Reader
@@ -32,20 +33,25 @@ class Model(eqx.Module):
 
     rule: eqx.AbstractVar[Any]
 
+    @transformable
     def predict(self, x: Any) -> Int[Array, " n"]:
         """The likeliest class of each row. Under a transformation, an invalid row gets −1."""
         return on_device(evaluate(self, outputs.labels, x))
 
+    @transformable
     def predict_proba(self, x: Any) -> Float[Array, "n k"]:
         return on_device(evaluate(self, outputs.probabilities, x))
 
+    @transformable
     def predict_log_proba(self, x: Any) -> Float[Array, "n k"]:
         return on_device(evaluate(self, outputs.log_probabilities, x))
 
+    @transformable
     def logits(self, x: Any) -> Float[Array, "n k"]:
         """Log-probabilities up to a constant in each row."""
         return on_device(evaluate(self, outputs.logits, x))
 
+    @transformable
     def decide(self, x: Any, costs: Any) -> Int[Array, " n"]:
         """The action of least expected cost for each row, where `costs[c, a]` is that of action a in class c."""
         costs = finite(costs, "costs")
@@ -78,14 +84,17 @@ class Classifier(Model):
     given_class_prior: ClassPrior
     method: Method = eqx.field(static=True)
 
+    @transformable
     def log_likelihood(self, x: Any) -> Float[Array, "n k"]:
         """The normalised log p(x | class)."""
         return on_device(evaluate(self, outputs.log_likelihood, x))
 
+    @transformable
     def log_density(self, x: Any) -> Float[Array, " n"]:
         """log p(x), over all classes. It is low for a novel row."""
         return on_device(evaluate(self, outputs.log_density, x))
 
+    @transformable
     def mahalanobis(self, x: Any, *, relative: bool = False) -> Float[Array, "n k"]:
         """Squared distances to each Gaussian class; if `relative`, less that to one Gaussian of all training rows."""
         if not isinstance(self.family, Gaussian):
@@ -94,6 +103,7 @@ class Classifier(Model):
             background = _background(self.family, self.summary, self.method) if relative else None
         return on_device(evaluate(self, novelty.distances, x, (self.rule, background)))
 
+    @transformable
     def sample(self, key: PRNGKeyArray, labels: Any, *, lengths: Any = None) -> Any:
         """One row from each label's class, in the form that `fit` takes.
 
@@ -103,6 +113,7 @@ class Classifier(Model):
         with precision_of(self.dtype):
             return sample(self.rule, self.summary, key, labels, lengths)
 
+    @transformable
     def impute(self, x: Any) -> Any:
         """`x` with each missing Gaussian cell replaced by its mean, given the rest of its row.
 
@@ -125,6 +136,7 @@ class Classifier(Model):
         with precision_of(self.dtype):
             return _projection(self._tied("discriminant directions"), self.class_prior)
 
+    @transformable
     def project(self, x: Any) -> Float[Array, "n r"]:
         """The rows on the min(k − 1, d) discriminant directions, best first."""
         return on_device(evaluate(self, outputs.projected, x, self.projection()))
