@@ -39,7 +39,7 @@ def require(value: Any, valid: Any, name: str, requirement: str) -> Any:
         return value * jnp.where(valid, 1, jnp.nan)
     if not np.all(valid):
         index = first_index(~np.asarray(valid))
-        place = f"{name}{list(index)}" if index else name
+        place = f"{name}{list(index)}" if index else "it"
         found = "invalid" if is_traced(value) else np.broadcast_to(value, np.shape(valid))[index]
         raise ValueError(f"{name} must be {requirement}, but {place} is {found}.")
     return value
