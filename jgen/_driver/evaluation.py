@@ -11,7 +11,7 @@ from jaxtyping import Array
 from jgen._classifiers import outputs
 from jgen._classifiers.bayes import BayesRule
 from jgen._classifiers.block import Block
-from jgen._classifiers.missing import ExpectedProjection, correlated_parts, marginalising
+from jgen._classifiers.missing import ExpectedProjection, Imputer, correlated_parts, marginalising
 from jgen._classifiers.summary import Widths
 from jgen._core.checks import is_traced, transforming
 from jgen._core.control import surely_false
@@ -102,11 +102,11 @@ def on_device(values: Any) -> Array:
 def _for_missing_cells(tree: Any, model: Fitted) -> Any:
     if isinstance(tree, Projection):
         return ExpectedProjection(model.rule, tree)
-
-    def is_rule(node: Any) -> bool:
-        return isinstance(node, BayesRule)
-
-    return jax.tree.map(lambda node: marginalising(node) if is_rule(node) else node, tree, is_leaf=is_rule)
+    # An imputer marginalises for itself.
+    nodes, structure = jax.tree.flatten(tree, lambda node: isinstance(node, BayesRule | Imputer))
+    return jax.tree.unflatten(
+        structure, [marginalising(node) if isinstance(node, BayesRule) else node for node in nodes]
+    )
 
 
 def _unanswered(values: np.ndarray) -> np.ndarray:

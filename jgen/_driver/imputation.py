@@ -37,4 +37,5 @@ def _joined(halves: Any, x: Any) -> Any:
     if isinstance(x, jax.Array) or is_traced(halves):
         return jnp.asarray(halves).sum(1)
     given = numbers(x, "x")
-    return np.where(np.isnan(given), np.asarray(halves).sum(1, dtype=np.result_type(given, halves)), given)
+    high, low = np.asarray(halves).swapaxes(0, 1)
+    return np.where(np.isnan(given), np.add(high, low, dtype=np.result_type(given, high)), given)

@@ -60,7 +60,7 @@ class _State(NamedTuple):
     summary: Summary
     following: Summary
     info: EMInfo
-    going: Bool[Array, ""]
+    going: Bool[Array, ""] | np.bool
 
 
 def fit_em(
@@ -99,14 +99,12 @@ def fit_em(
         summary, info = _run_traced(settings, traceable_rows(data, 2 * data.num_classes))
         return estimate_checked(family, summary, method, class_prior), info
     rows = data.rows(summary_cells(data)[0], 2 * data.num_classes).reusable()
-    summary, info = _run(
-        settings, rows, partial(check_summary, data=replace(data, reader=missing.skipping(settings.family)))
-    )
+    tolerant = replace(data, reader=missing.skipping(settings.family))
+    summary, info = _run(settings, rows, partial(check_summary, data=tolerant))
     model = estimate_checked(family, summary, method, class_prior)
     if not info.converged:
-        warnings.warn(
-            f"EM has not converged after {info.steps} steps. Raise max_steps.", ConvergenceWarning, stacklevel=2
-        )
+        message = f"EM has not converged after {info.steps} steps. Raise max_steps."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return model, replace(info, objective=jax.device_put(np.asarray(info.objective)[: int(info.steps)]))
 
 
@@ -141,9 +139,9 @@ def _run(settings: _Settings, rows: Rows, check: Callable[[Summary], None]) -> t
         return summary
 
     def e_step(rule: BayesRule, summary: Summary) -> tuple[Summary, Wide]:
-        stand_in, rule = (
-            (expecting(rule, summary), missing.marginalising(rule)) if settings.incomplete else (family, rule)
-        )
+        stand_in = family
+        if settings.incomplete:
+            stand_in, rule = expecting(rule, summary), missing.marginalising(rule)
         expected, log_likelihood = rows.reduce(kernel(expect, stand_in, rule, settings.unlabelled_weight))
         return missing.as_summary_of(family, expected), log_likelihood
 
@@ -153,11 +151,8 @@ def _run(settings: _Settings, rows: Rows, check: Callable[[Summary], None]) -> t
         return _State(summary, following, *_recorded(info, log_likelihood, log_prior, summary, settings.tolerance))
 
     def solve(summary: Summary) -> tuple[Summary, tuple[Array, ...]]:
-        end = iterate(
-            lambda last: step(last.following, last.info),
-            lambda last: last.going,
-            _State(summary, summary, no_steps, np.True_),
-        )  # type: ignore[arg-type]
+        start = _State(summary, summary, no_steps, np.True_)
+        end = iterate(lambda last: step(last.following, last.info), lambda last: last.going, start)
         return end.summary, tuple(leaf.astype(summary.dtype) for leaf in jax.tree.leaves(end.info))
 
     # The posterior mean gives every row some chance, even where few rows have labels.

@@ -109,6 +109,7 @@ def inputs_of(reader: Reader) -> Any:
 
 def by_part(reader: Reader, *trees: Any) -> list[tuple[Any, ...]]:
     """For each input of `reader`: its keys, then the matching subtree of each of `trees`."""
+    structure: Any
     paths, structure = jax.tree.flatten_with_path(reader.inputs())
     keys = [tuple(entry.key for entry in path) for path, _ in paths]
     return list(zip(keys, *map(structure.flatten_up_to, trees), strict=True))

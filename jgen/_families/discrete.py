@@ -112,7 +112,7 @@ def draw_outcomes(
         beyond = jnp.minimum(found + step, outcomes - 1)
         return jnp.where(cumulative[rows, beyond - 1] <= target, beyond, found), None
 
-    return lax.scan(halve, jnp.zeros_like(rows), 2 ** np.arange(bits, dtype=np.int32)[::-1])[0]
+    return lax.scan(halve, jnp.zeros_like(rows), 2 ** jnp.arange(bits, dtype=jnp.int32)[::-1])[0]
 
 
 def no_estimate(method: Method, subject: str) -> str:

@@ -89,7 +89,7 @@ class DirichletMarkovDensity(_Chain):
     order: int = eqx.field(static=True)
 
     @property
-    def probabilities(self) -> Float[Array, "k contexts s"]:  # type: ignore[override]
+    def probabilities(self) -> Float[Array, "k contexts s"]:  # type: ignore[override, misc]
         return self.posterior.mean()
 
     def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
@@ -154,19 +154,6 @@ class Markov(Family):
     def cells(self, width: None, num_classes: int) -> int:
         return num_classes * sum(self.num_states ** (length + 1) for length in range(self.order + 1))
 
-    def _walk(
-        self, key: PRNGKeyArray, draw: Callable[[PRNGKeyArray, Array], Array], lengths: Int[Array, " n"], longest: int
-    ) -> Int[Array, "n longest"]:
-        """`draw(key, contexts)` gives the next symbol of every sequence."""
-        places = self.probabilities.shape[2] ** jnp.arange(self.order, dtype=jnp.int32)[:, None]
-
-        def step(latest: Int[Array, "order n"], key: PRNGKeyArray) -> tuple[Array, Array]:
-            symbols = draw(key, ((latest + 1) * places).sum(0, dtype=jnp.int32))
-            return jnp.concatenate([symbols[None], latest])[:-1], symbols
-
-        symbols = lax.scan(step, jnp.full((self.order, len(lengths)), -1, jnp.int32), jax.random.split(key, longest))[1]
-        return jnp.where(jnp.arange(longest, dtype=jnp.int32)[None] < lengths[:, None], symbols.T, -1)
-
     def faults(self, x: Entries, *, fitting: bool) -> Faults:
         symbols = values_of(x)
         return code_faults(symbols) | {
@@ -179,14 +166,14 @@ class Markov(Family):
 
     def estimate(self, statistics: dict[str, Array], method: Method) -> tuple[Density, Faults]:
         if method == "predictive":
-            return DirichletMarkovDensity(self.posterior(statistics), self.order), {}
+            return DirichletMarkovDensity(posterior=self.posterior(statistics), order=self.order), {}  # type: ignore[call-arg]
         prior, steps = self._prior(statistics), statistics["steps"]
         probabilities, absent = point_estimate(prior, steps, method)
         # Any row maximises a flat likelihood, so a context that never occurs may stay uniform.
         flat = (steps.sum(2) == 0) & ((prior.concentration == 1).all(2) | (method == "ml"))
         table = LogTable.of(probabilities.reshape(len(steps), -1), method)
         faults = {no_estimate(method, "the chain of {x} in class {label}"): (absent & ~flat).any(1)}
-        return MarkovDensity(probabilities, table, self.order), faults
+        return MarkovDensity(probabilities, table=table, order=self.order), faults
 
     def log_prior(self, density: MarkovDensity, anchor: dict[str, Array], method: Method) -> Float[Array, ""]:
         return log_prior_at(self._prior(anchor), density.probabilities, method)

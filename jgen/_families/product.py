@@ -47,7 +47,7 @@ class Product(Family):
     def estimate_held(self, statistics: dict[str, Any], anchor: dict[str, Any], method: Method) -> Any:
         return _gathered(self._each(lambda part, *own: part.estimate_held(*own, method), statistics, anchor))
 
-    def log_prior(self, density: ProductDensity, anchor: dict[str, Any], method: Method) -> Float[Array, ""]:
+    def log_prior(self, density: ProductDensity, anchor: dict[str, Any], method: Method) -> Float[Array, ""] | float:
         return sum(self._each(lambda part, *own: part.log_prior(*own, method), density.parts, anchor).values())
 
     def inputs(self) -> dict[str, Any]:

@@ -62,12 +62,11 @@ DISCRETE = {
 
 
 @pytest.mark.parametrize(("parts", "x", "method"), [(GAUSSIANS, X, "map"), (DISCRETE, COUNTS, "mean")])
-def test_the_objective_never_falls_and_flattens_at_the_fixed_point(x64, parts, x, method):
+def test_the_objective_never_falls(x64, parts, x, method):
     options = {"method": method, "class_prior": Dirichlet([30, 2, 2]), "unlabelled_weight": 0.7, "tolerance": 0}
     _, info = jgen.fit_em(jgen.Product(parts), dict.fromkeys(parts, x), PARTLY, **options)
     gains = np.diff(info.objective)
     assert gains.min() > -1e-10
-    # With a wrong log-prior the gains would shrink only as fast as the steps do, and not as their square.
     assert info.converged and 5 < info.steps < 200
 
 

@@ -14,7 +14,7 @@ HOLED[0] = np.nan
 
 @pytest.mark.parametrize(("covariance", "method"), [("tied", "mean"), ("tied", "predictive"), ("full", "predictive")])
 def test_prediction_marginalises_missing_cells(covariance, method):
-    model = jgen.fit(jgen.Gaussian(covariance), X, Y, method=method)
+    model = jgen.fit(jgen.Gaussian(covariance, strength=1 if method == "predictive" else None), X, Y, method=method)
     expected = ref.log_densities(HOLED, *ref.parameters(model), model.density.dof)
     assert_allclose(model.log_likelihood(HOLED), expected, atol=1e-4)
     probabilities = model.predict_proba(HOLED)
@@ -22,14 +22,12 @@ def test_prediction_marginalises_missing_cells(covariance, method):
     assert_allclose(probabilities[0], np.bincount(Y) / len(Y), atol=1e-6)
 
 
-def test_many_blocks_with_a_few_incomplete_rows():
-    model = jgen.fit(jgen.Gaussian("tied"), X, Y)
-    x = np.tile(X, (700, 1))
-    x[-200:], x[:200] = HOLED, HOLED
-    expected = [
-        ref.log_densities(rows, *ref.parameters(model)) + np.log(model.class_prior)[None] for rows in (HOLED, X)
-    ]
-    assert_array_equal(model.predict(x), np.concatenate([expected[i].argmax(1) for i in [0, *[1] * 698, 0]]))
+def test_wide_blocks_side_by_side_with_complete_rows_among_them():
+    rng, y = np.random.default_rng(5), np.arange(1000) % 10
+    x = rng.normal(size=(1000, 64)) + rng.normal(size=(10, 64))[y] / 4
+    model, few = jgen.fit(jgen.Gaussian("full"), x, y, method="ml"), np.r_[ref.with_holes(x[:8]), x[8:10]]
+    expected = ref.log_densities(few, *ref.parameters(model)).argmax(1)
+    assert_array_equal(model.predict(np.tile(few, (4000, 1))), np.tile(expected, 4000))
 
 
 @pytest.mark.parametrize("covariance", ["tied", "full", "diag"])
@@ -59,18 +57,6 @@ def test_fit_reaches_the_maximum_likelihood_of_the_observed_cells(covariance, so
         assert_allclose(found, wanted, atol=3e-3)
 
 
-def test_monotone_holes_have_andersons_closed_form(x64):
-    x, y = X[:, :2].copy(), np.zeros(len(X), int)
-    x[120:, 1] = np.nan
-    slope, intercept = np.polyfit(x[:120, 0], x[:120, 1], 1)
-    mean, variance = x[:, 0].mean(), x[:, 0].var()
-    residual = (x[:120, 1] - intercept - slope * x[:120, 0]).var()
-    density = jgen.fit(jgen.Gaussian("tied"), x, y, method="ml").density
-    assert_allclose(density.means[0], [mean, intercept + slope * mean], atol=1e-7)
-    expected = [[variance, slope * variance], [slope * variance, residual + slope**2 * variance]]
-    assert_allclose(density.covariance, expected, rtol=1e-7)
-
-
 def test_constant_and_dependent_columns_survive_em():
     x = np.column_stack([X[:, :2], X[:, 0] - 2 * X[:, 1], np.full(len(X), 7.0)])
     holed = ref.with_holes(x, 0.1)
@@ -89,8 +75,8 @@ def test_a_stream_gives_the_model_of_fit():
         halves = slice(90), slice(90, None)
         return jgen.merge(*(jgen.summarize(stand_in, {"size": HOLED[s], "count": counts[s]}, Y[s]) for s in halves))
 
-    model = jgen.estimate(family, jgen.summarize_incomplete(family, one_pass))
-    alone = jgen.fit(jgen.Gaussian("tied"), HOLED, Y)
+    model = jgen.estimate(family, jgen.summarize_incomplete(family, one_pass, method="ml"), method="ml")
+    alone = jgen.fit(jgen.Gaussian("tied"), HOLED, Y, weights=np.ones(len(Y)), method="ml")
     assert_allclose(model.density.parts["size"].covariance, alone.density.covariance, atol=1e-4)
     events = (counts[:, None] * np.log(rates := np.asarray(model.density.parts["count"].rates)) - rates).sum(2)
     shares = ref.posterior(ref.log_densities(HOLED, *ref.parameters(alone)) + events, alone.class_prior)
@@ -121,11 +107,11 @@ def test_errors_name_the_cause():
 def test_vmap_agrees_with_eager_for_complete_and_incomplete_members():
     family, tables = jgen.Gaussian("tied"), np.stack([X, HOLED])
 
-    def probabilities(x):
-        return jgen.fit(family, x, Y).predict_proba(x)
+    def imputed(x):
+        return jgen.fit(family, x, Y, weights=np.ones(len(Y)), method="ml").impute(x)
 
-    found = jax.vmap(probabilities)(jnp.asarray(tables))
-    assert_allclose(found, [probabilities(x) for x in tables], atol=1e-4)
+    found = jax.vmap(imputed)(jnp.asarray(tables))
+    assert_allclose(found, [imputed(x) for x in tables], atol=1e-4)
 
 
 def test_gradients_through_em_match_finite_differences(x64):

@@ -18,11 +18,11 @@ USE_THE_PRIOR = 'Leave out method="ml" to use the default prior, which always ha
 
 
 class Estimate(NamedTuple):
-    """`count` is the weight behind each mean, and `divisor` what turned the scatter into `covariance`."""
+    """`weight` is that behind each mean, and `divisor` what turned the scatter into `covariance`."""
 
     means: Wide
     covariance: Float[Array, "..."]
-    count: Float[Array, "k c"]
+    weight: Float[Array, "k c"]
     divisor: Float[Array, "..."]
     kept: Bool[Array, " d"]
     columns: Columns
@@ -30,12 +30,12 @@ class Estimate(NamedTuple):
 
     @property
     def locations(self) -> Wide:
-        return choose(self.count > 0, self.means, self.columns.centre[None])
+        return choose(self.weight > 0, self.means, self.columns.centre[None])
 
     @property
     def inflation(self) -> Float[Array, "k c"] | None:
         """How much the uncertainty in each mean widens the predictive."""
-        return 1 + divide(1, self.count) if self.method == "predictive" else None
+        return 1 + divide(1, self.weight) if self.method == "predictive" else None
 
 
 def assemble(estimate: Estimate, layout: Layout, spherical: bool) -> tuple[GaussianDensity, Faults]:
@@ -45,7 +45,7 @@ def assemble(estimate: Estimate, layout: Layout, spherical: bool) -> tuple[Gauss
 
 def _independent(estimate: Estimate, spherical: bool) -> tuple[GaussianDensity, Bool[Array, "k d"]]:
     variances, columns, inflation = estimate.covariance, estimate.columns, estimate.inflation
-    seen = estimate.kept[None] & (estimate.count > 0)
+    seen = estimate.kept[None] & (estimate.weight > 0)
     singular = seen & ~(variances > 0)
     # A class that never shows a column gets that column's overall distribution.
     variances = jnp.where(seen & ~singular, variances * (1 if inflation is None else inflation), columns.variance[None])
@@ -71,7 +71,7 @@ def _correlated(estimate: Estimate, layout: Layout) -> tuple[GaussianDensity, Bo
 
 
 def _faults(estimate: Estimate, singular: Bool[Array, "k d"], layout: Layout) -> Faults:
-    count, kept, underflows, ml = estimate.count, estimate.kept, estimate.columns.underflows, estimate.method == "ml"
+    count, kept, underflows, ml = estimate.weight, estimate.kept, estimate.columns.underflows, estimate.method == "ml"
     owner = "The pooled covariance" if layout == "tied" else "The covariance of class {label}"
     remedy = USE_THE_PRIOR if ml else "Use a stronger prior, or float64."
     faults = {

@@ -62,7 +62,9 @@ class Expecting(Family):
 
         def for_class(pooled: Array, own: tuple[Array, Wide, Array | None]) -> tuple[Array, Moments]:
             covariance = self.covariance if own[2] is None else own[2]
-            part = self._moments(x, HardMembers(zeros, own[0], 1), own[1][None], covariance[None], zeros)
+            part = self._moments(
+                x, HardMembers(labels=zeros, weights=own[0], num_classes=1), own[1][None], covariance[None], zeros
+            )
             if tied:
                 return pooled + part.scatter.value, Moments(part.count[0], part.mean[0], None, "tied")  # type: ignore[arg-type]
             return pooled, jax.tree.map(lambda leaf: leaf[0], part)

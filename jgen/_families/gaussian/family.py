@@ -19,6 +19,7 @@ from jgen._families.gaussian import evidence, penalty, prior
 from jgen._families.gaussian.assembly import Estimate, assemble
 from jgen._families.gaussian.columns import Columns, describe, informative
 from jgen._families.gaussian.densities import GaussianDensity
+from jgen._families.gaussian.prior import Belief
 from jgen.conjugate import NormalInverseWishart, _wishart
 
 Covariance = Literal["tied", "full", "diag", "spherical"]
@@ -107,7 +108,7 @@ class Gaussian(Family):
         if method == "ml":
             count = data.count.value
             free = jnp.where(count > 0, count - self.ddof, 0)
-            belief = prior.Belief(data, prior.rows_behind(free, data, kept, self.spherical))
+            belief = Belief(data, prior.rows_behind(free, data, kept, self.spherical))
         else:
             belief = prior.updated(self._prior(*held, kept), data, kept, self.spherical)
         divisor = self._divisor(belief, kept, method)
@@ -127,7 +128,7 @@ class Gaussian(Family):
             extra = prior.rows_behind(jnp.where(count > 0, -self.ddof, 0), anchor, kept, self.spherical)
         else:
             pseudo, strength = self._prior(anchor, describe(anchor), kept)
-            extra = self._divisor(prior.Belief(pseudo.merge(anchor), strength), kept, method)
+            extra = self._divisor(Belief(pseudo.merge(anchor), strength), kept, method)
         if self.spherical:
             extra = divide(extra, kept.sum(dtype=count.dtype))
         return penalty.log_prior(density, pseudo, extra, count + pseudo.count.value > 0)
@@ -140,13 +141,13 @@ class Gaussian(Family):
         """The default prior is flat on the means, with density 1 in the data's units."""
         return evidence.log_evidence(*self._beliefs(statistics), self.spherical)
 
-    def _beliefs(self, statistics: Moments) -> tuple[prior.Belief, Moments, Bool[Array, " d"]]:
+    def _beliefs(self, statistics: Moments) -> tuple[Belief, Moments, Bool[Array, " d"]]:
         data = statistics.reduced_to(self.layout)
         columns = describe(data)
         kept = self._kept(data, columns, "mean")
         return self._prior(data, columns, kept), data, kept
 
-    def _prior(self, data: Moments, columns: Columns, kept: Bool[Array, " d"]) -> prior.Belief:
+    def _prior(self, data: Moments, columns: Columns, kept: Bool[Array, " d"]) -> Belief:
         if self.prior is not None:
             return prior.given(self.prior, data, self.spherical)
         return prior.tuned(data, columns, kept, self.strength, self.spherical)
@@ -165,7 +166,7 @@ class Gaussian(Family):
                 kept |= (amount > 0) & (data.count.value.sum(0) > 0)
         return kept
 
-    def _divisor(self, belief: prior.Belief, kept: Bool[Array, " d"], method: Method) -> Array:
+    def _divisor(self, belief: Belief, kept: Bool[Array, " d"], method: Method) -> Array:
         if method == "predictive":
             return _wishart.predictive_dof(belief.strength)
         if method != "map":

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
@@ -51,13 +52,24 @@ class Marginalising(Density):
 
 def firm_covariance(density: Correlated) -> Float[Array, "*k d d"]:
     """The covariance, lifted as `whiten_firmly` lifts it, so that every part of it can be factorised."""
-    return firmed(density.covariance, density.kept)
+    return _in_turn(partial(firmed, kept=density.kept), density.covariance)
+
+
+def _in_turn(factorise: Callable[[Array], Any], covariance: Float[Array, "*k d d"]) -> Any:
+    """On a CPU, a batched factorisation waits for XLA's threads, so blocks that run side by side would deadlock."""
+    if covariance.ndim == 2:
+        return factorise(covariance)
+
+    def one_by_one() -> Any:
+        return lax.map(lambda own: jax.tree.map(lambda part: part[0], factorise(own[None])), covariance)
+
+    return lax.platform_dependent(cpu=one_by_one, default=lambda: factorise(covariance))
 
 
 def _marginal(density: Correlated, covariance: Float[Array, "*k d d"], observed: Bool[Array, " d"]) -> Correlated:
     """A Student-t's marginal, like a Gaussian's, keeps part of the matrix and everything else."""
     kept = density.kept & observed
-    parts = density.locations, covariance, kept, density.dof, *whiten(covariance, kept)[:2]
+    parts = density.locations, covariance, kept, density.dof, *_in_turn(partial(whiten, kept=kept), covariance)[:2]
     if isinstance(density, FullDensity):
         return FullDensity(*parts)
     return TiedDensity.of(*parts, density.inflation, density.centre)
