@@ -88,8 +88,8 @@ class DirichletMarkovDensity(_Chain):
     posterior: Dirichlet
     order: int = eqx.field(static=True)
 
-    @property
-    def probabilities(self) -> Float[Array, "k contexts s"]:  # type: ignore[override, misc]
+    @property  # type: ignore[misc]
+    def probabilities(self) -> Float[Array, "k contexts s"]:  # type: ignore[override]
         return self.posterior.mean()
 
     def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:

@@ -69,7 +69,8 @@ def _in_turn(factorise: Callable[[Array], Any], covariance: Float[Array, "*k d d
 def _marginal(density: Correlated, covariance: Float[Array, "*k d d"], observed: Bool[Array, " d"]) -> Correlated:
     """A Student-t's marginal, like a Gaussian's, keeps part of the matrix and everything else."""
     kept = density.kept & observed
-    parts = density.locations, covariance, kept, density.dof, *_in_turn(partial(whiten, kept=kept), covariance)[:2]
+    whitening, log_determinant, _ = _in_turn(partial(whiten, kept=kept), covariance)
+    parts = density.locations, covariance, kept, density.dof, whitening, log_determinant
     if isinstance(density, FullDensity):
         return FullDensity(*parts)
     return TiedDensity.of(*parts, density.inflation, density.centre)
