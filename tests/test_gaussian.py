@@ -1,5 +1,8 @@
 """Inputs that break Gaussian classifiers, and what is particular to the family."""
 
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -281,3 +284,15 @@ def test_folds_of_unequal_size_and_new_strengths_compile_once(compilations):
             assert compilations
             compilations.clear()
     assert compilations == []
+
+
+def test_factorisations_side_by_side_do_not_deadlock():
+    program = """
+import concurrent.futures, jgen, numpy as np
+x, y = np.random.default_rng(0).normal(size=(3000, 48)).astype(np.float32), np.arange(3000) % 20
+family = jgen.Product({"a": jgen.Gaussian("full"), "b": jgen.Gaussian("full")})
+summary = jgen.summarize(family, {"a": x, "b": x}, y)
+jgen.estimate(family, summary)
+print(len(list(concurrent.futures.ThreadPoolExecutor(4).map(lambda _: jgen.estimate(family, summary), range(60)))))
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=200).stdout.strip() == b"60"

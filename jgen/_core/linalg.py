@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-# The default rounds float32 operands to TF32 on a GPU and to bfloat16 on a TPU.
-matmul = partial(jnp.matmul, precision="highest")
+from jgen._core.lapack import cholesky, factor_change, invert_lower
+from jgen._core.lapack import matmul as matmul
+
 einsum = partial(jnp.einsum, precision="highest")
 
 # From this width, float32 sums over rows or columns are long enough to cost a class's own covariance
@@ -55,25 +56,18 @@ def _whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"], ref
     both = lax.broadcast_to_rank(kept[:, None] & kept[None], covariance.ndim)
     identity = jnp.broadcast_to(jnp.eye(kept.shape[-1], dtype=covariance.dtype), covariance.shape)
     masked = jnp.where(both, covariance, identity)
-    factor = lax.linalg.cholesky(masked)
-    inverse = jnp.where(both, lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True), 0)
+    factor = cholesky(masked)
+    inverse = jnp.where(both, invert_lower(factor), 0)
     # Row j of the inverse is the residual of column j on the earlier ones. In standard units its
     # squared norm is the reciprocal of the variance along that direction.
     stretch = (inverse**2 * diagonal(masked)[..., None, :]).sum(-1)
     sound = stretch * rank_tolerance(covariance) < 2
     log_determinant = 2 * jnp.log(diagonal(factor)).sum(-1)
     if refine:
-        step = lax.stop_gradient(_newton_step(masked, factor, inverse))
+        exact, rest = _split_square(lax.stop_gradient(factor).mT)
+        step = lax.stop_gradient(factor_change(inverse, (masked - exact) - rest))
         inverse, log_determinant = inverse - matmul(step, inverse), log_determinant + 2 * diagonal(step).sum(-1)
     return Whitening(inverse, log_determinant, ~sound)
-
-
-def _newton_step(matrix: Array, factor: Array, inverse: Array) -> Float[Array, "*batch d d"]:
-    """The lower triangular S for which factor @ (I + S) is the exact Cholesky factor, to first order."""
-    exact, rest = _split_square(factor.mT)
-    error = matmul(matmul(inverse, (matrix - exact) - rest), inverse.mT)
-    error = jnp.tril(error + error.mT) / 2
-    return add_diagonal(error, -diagonal(error) / 2)
 
 
 def _split_square(a: Float[Array, "*batch n d"]) -> tuple[Float[Array, "*batch d d"], Float[Array, "*batch d d"]]:

@@ -1,15 +1,17 @@
 """The three steps of every closed-form fit: summarize, merge, estimate."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, get_args
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jgen._classifiers.bayes import BayesRule, ClassPrior, estimate_rule
 from jgen._classifiers.summary import Summary, kind_of, summarize_block
-from jgen._core.checks import is_traced, non_negative, require, transforming
+from jgen._core.checks import is_traced, non_negative, poison, require, transforming
 from jgen._core.errors import DataError, NoEstimateError
 from jgen._core.statistics import MOST_CELLS, all_finite, is_node
 from jgen._core.wide import Wide
@@ -124,7 +126,10 @@ def estimate_checked(
     family: Family, summary: Summary, method: Method, class_prior: ClassPrior, data: Dataset | None = None
 ) -> Classifier:
     rule = _estimate_rule(family, summary, method, class_prior)
-    if not is_traced(rule.log_prior) and np.isnan(rule.log_prior).any():
+    if is_traced(rule.log_prior):
+        # So that a failed fit's parameters and gradients are NaN too.
+        rule = replace(rule, density=poison(rule.density, jnp.isnan(rule.log_prior).any()))
+    elif np.isnan(rule.log_prior).any():
         check_summary(summary, data)
         if not np.any(summary.class_weights.high):
             raise diagnosis.no_weight()

@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jgen._core.lapack import cholesky, invert_lower
 from jgen._core.linalg import Whitening, add_diagonal, diagonal, matmul, whiten
 from jgen._core.moments import Moments
 from jgen._core.wide import Real, Wide, difference, widen
@@ -54,7 +54,7 @@ def log_prob(prior: Any, mean: Wide, covariance: Float[Array, "... d d"]) -> Flo
         d = len(covariance)
         inverse, log_determinant, _ = _whitening(covariance)
         # By Bartlett, this triangle has chi-distributed pivots and standard normals below them.
-        triangle, steps = matmul(inverse, lax.linalg.cholesky(own.scale)), jnp.arange(d, dtype=covariance.dtype)
+        triangle, steps = matmul(inverse, cholesky(own.scale)), jnp.arange(d, dtype=covariance.dtype)
         halves = diagonal(triangle) ** 2 / 2
         pivots = log_gamma_density((own.dof - steps) / 2, halves) + (steps / 2 + 1) * jnp.log(halves)
         distance = (matmul(inverse, difference(mean, own.centre)) ** 2).sum()
@@ -74,7 +74,7 @@ def sample(key: PRNGKeyArray, prior: Any) -> tuple[Float[Array, "*batch d"], Flo
     chi_dof = jnp.subtract(*aligned(prior.dof[..., None], jnp.arange(shape[-1], dtype=dtype)))
     chi = jnp.sqrt(jax.random.chisquare(keys[0], chi_dof, dtype=dtype))
     bartlett = add_diagonal(jnp.tril(jax.random.normal(keys[1], prior.scale.shape, dtype), -1), chi)
-    root = lax.linalg.triangular_solve(bartlett, lax.linalg.cholesky(prior.scale), lower=True, transpose_a=True)
+    root = matmul(cholesky(prior.scale), invert_lower(bartlett).mT)
     noise = matmul(root, jax.random.normal(keys[2], (*shape, 1), dtype))[..., 0]
     return noise / jnp.sqrt(prior.mean_strength)[..., None], matmul(root, root.mT)
 
@@ -98,9 +98,9 @@ def log_marginal(prior: Any, rows: Wide) -> Float[Array, "..."]:
         n, d = data.count.value[0, 0], len(inverse)
         # In the prior's own units. The gap between the means is kept apart, or it would swamp the scatter.
         scatter = matmul(matmul(inverse, data.scatter.value), inverse.T)
-        factor = lax.linalg.cholesky(add_diagonal(scatter, jnp.ones_like(n, shape=1)))
+        factor = cholesky(add_diagonal(scatter, jnp.ones_like(n, shape=1)))
         gap = matmul(inverse, difference(data.mean[0], own.centre))
-        gap = jax.scipy.linalg.solve_triangular(factor, gap, lower=True)
+        gap = matmul(invert_lower(factor), gap)
         # Each squared pivot less 1, whose digits a strong prior would leave behind the 1.
         growth = jnp.log1p(diagonal(scatter) - (jnp.tril(factor, -1) ** 2).sum(1)).sum()
         growth += jnp.log1p((gap**2).sum() * n / (1 + n / own.mean_strength))

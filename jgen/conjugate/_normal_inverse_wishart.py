@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jgen._core.checks import finite, first_index, is_traced, parameter, positive, require
+from jgen._core.lapack import cholesky
 from jgen._core.linalg import add_diagonal, diagonal, rank_tolerance
 from jgen._core.wide import Wide
 from jgen.conjugate import _niw_formulas as formulas
@@ -136,4 +137,4 @@ def _checked_size(scale: Any) -> Any:
 def _definite(matrix: Float[Array, "*batch d d"]) -> Bool[Array, "*batch"]:
     sizes = jnp.sqrt(abs(diagonal(matrix)))
     symmetric = abs(matrix - matrix.mT) <= 1e-4 * sizes[..., None] * sizes[..., None, :]
-    return symmetric.all((-2, -1)) & (diagonal(lax.linalg.cholesky(matrix)) > 0).all(-1)
+    return symmetric.all((-2, -1)) & (diagonal(cholesky(matrix)) > 0).all(-1)

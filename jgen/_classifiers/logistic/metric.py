@@ -16,6 +16,7 @@ from jgen._classifiers.logistic.newton import damping
 from jgen._classifiers.logistic.objective import open_rows
 from jgen._classifiers.logistic.problem import Parameters, Problem
 from jgen._core.entries import Tiles, dot, with_values
+from jgen._core.lapack import divide_by_lower
 from jgen._core.linalg import add_diagonal, einsum, gram, matmul, whiten_firmly
 from jgen._core.statistics import as_totals
 from jgen._core.wide import difference
@@ -83,7 +84,7 @@ def of_step(metric: Metric, step: Parameters) -> Parameters:
     """A step in the metric's coordinates."""
     if metric.ndim == 2:
         return step / metric
-    return lax.linalg.triangular_solve(metric, step[:, None], lower=True)[:, 0]
+    return divide_by_lower(step[:, None], metric)[:, 0]
 
 
 def to_step(metric: Metric, direction: Parameters) -> Parameters:

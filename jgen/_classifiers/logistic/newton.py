@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jgen._classifiers.logistic.problem import Parameters, Problem
+from jgen._core.lapack import eigh
 from jgen._core.linalg import matmul
 from jgen._core.special import divide
 
@@ -67,7 +68,7 @@ def standard_errors(problem: Problem, point: Parameters, of_loss: Float[Array, "
     """From the inverse Hessian of the penalised objective, given the loss's along every parameter."""
     units = jnp.eye(point.size, dtype=point.dtype).reshape(of_loss.shape)
     hessian = (of_loss + jax.vmap(jax.grad(problem.ridge))(units)).reshape(point.size, point.size)
-    eigenvalues, directions = jnp.linalg.eigh(hessian)
+    eigenvalues, directions = eigh(hessian)
     curved = eigenvalues > 16 * damping(point) * eigenvalues.max()
     deviations = jnp.where(curved, divide(1, jnp.sqrt(abs(eigenvalues) * problem.total_weight)), 0)
     weights, offsets = jax.vmap(problem.expand)((directions * deviations[None]).T.reshape(of_loss.shape))

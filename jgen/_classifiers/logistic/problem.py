@@ -11,6 +11,7 @@ from jgen._classifiers.block import Block, open_block
 from jgen._classifiers.logistic.rule import Features, LinearRule
 from jgen._core.checks import poison
 from jgen._core.entries import Tiles, with_values
+from jgen._core.lapack import eigh
 from jgen._core.linalg import add_diagonal, independent_columns, matmul, whiten_firmly
 from jgen._core.moments import Moments
 from jgen._core.special import divide, log
@@ -147,7 +148,7 @@ def _diagonalize(
     inverse = whiten_firmly(add_diagonal(covariance, ridge[None]), kept).matrix
     # Distinct negative eigenvalues keep the dropped columns from mixing with the rest.
     apart = jnp.where(kept, 0, -jnp.arange(1, len(kept) + 1, dtype=ridge.dtype) / len(kept) - 1)
-    eigenvalues, rotation = jnp.linalg.eigh(add_diagonal(ridge * matmul(inverse, inverse.T), apart))
+    eigenvalues, rotation = eigh(add_diagonal(ridge * matmul(inverse, inverse.T), apart))
     live = eigenvalues > -0.5
     basis = jnp.where(live[:, None], matmul(rotation.T, inverse), 0)
     spread = jnp.maximum(1 - eigenvalues, jnp.finfo(ridge.dtype).eps)

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jgen._core.lapack import eigenvalues
 from jgen._core.linalg import matmul, whiten_firmly
 from jgen._core.moments import Moments
 from jgen._core.special import log
@@ -34,8 +35,8 @@ def log_evidence(prior: Belief, data: Moments, kept: Bool[Array, " d"], spherica
     inverse, size, _ = whiten_firmly(_scale(prior.moments.scatter.value, data, kept, spherical), block)
     # Measured in the prior's units, what the data add keeps its digits beside a strong prior.
     gained = _scale(difference(after.moments.scatter, prior.moments.scatter), data, kept, spherical)
-    eigenvalues = jnp.linalg.eigvalsh(matmul(matmul(inverse, gained), inverse.mT))
-    growth = jnp.log1p(jnp.maximum(eigenvalues, 0)).sum(-1)
+    relative = eigenvalues(matmul(matmul(inverse, gained), inverse.mT))
+    growth = jnp.log1p(jnp.maximum(relative, 0)).sum(-1)
     strength, added = (jnp.broadcast_to(a, added.shape).reshape(size.shape) for a in (prior.strength, added))
     of_covariances = _wishart.log_marginal(strength, added, 0 * size, growth, block) - added * size / 2
     if data.layout == "diag" and not spherical:

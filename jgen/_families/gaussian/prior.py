@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jgen._core.lapack import eigh
 from jgen._core.linalg import add_diagonal, diagonal, matmul, whiten_firmly
 from jgen._core.moments import Moments
 from jgen._core.special import divide
@@ -84,7 +85,7 @@ def free_rows(count: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def _best(relative_scatter: Float[Array, "k d d"], free: Float[Array, " k"], kept: Array) -> Array:
-    eigenvalues = jnp.linalg.eigvalsh(lax.stop_gradient(relative_scatter))
+    eigenvalues = eigh(relative_scatter)[0]
     return _wishart.best_strength(eigenvalues, lax.stop_gradient(free), kept.sum())
 
 

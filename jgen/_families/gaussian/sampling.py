@@ -4,9 +4,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jgen._core.lapack import cholesky
 from jgen._core.linalg import matmul
 from jgen._core.moments import Moments
 from jgen._core.patterns import Incomplete, by_pattern
@@ -35,7 +35,7 @@ def draw(
 def _correlate(density: Correlated, noise: Float[Array, "n d"], labels: Int[Array, " n"]) -> Float[Array, "n d"]:
     covariance, kept = firm_covariance(density), density.kept
     both, identity = kept[:, None] & kept[None], jnp.eye(len(kept), dtype=noise.dtype)
-    roots = lax.linalg.cholesky(jnp.where(both[None], covariance.reshape(-1, *both.shape), identity[None]))
+    roots = cholesky(jnp.where(both[None], covariance.reshape(-1, *both.shape), identity[None]))
     if isinstance(density, TiedDensity):
         widening = 1 if density.inflation is None else take_rows(jnp.sqrt(density.inflation), labels)[:, None]
         return matmul(noise, roots[0].T) * widening

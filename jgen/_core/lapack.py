@@ -1,0 +1,110 @@
+"""Factorisations that cannot deadlock on a CPU, however they are batched or differentiated.
+
+jaxlib 0.10 splits a large batch among XLA's threads and waits for them on one of those threads. Once
+every thread waits so, the process hangs. Here each call is kept too small to be split.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, Float
+
+Matrices = Float[Array, "*batch d d"]
+
+# The default rounds float32 operands to TF32 on a GPU and to bfloat16 on a TPU.
+matmul = partial(jnp.matmul, precision="highest")
+
+# In floating-point operations; half of what jaxlib would split.
+_MOST_WORK = 100_000
+
+
+def _in_small_batches(operation: Callable[..., Any], cubes: int = 1) -> Callable[..., Any]:
+    """`operation` on equally batched matrices, where each costs at most `cubes` × d³."""
+
+    @custom_vmap
+    def run(*matrices: Array) -> Any:
+        *batch, _, width = matrices[0].shape
+        size = max(1, _MOST_WORK // (cubes * width**3))
+        if math.prod(batch) <= size:
+            return operation(*matrices)
+
+        def piecewise() -> Any:
+            flat = [matrix.reshape(-1, *matrix.shape[-2:]) for matrix in matrices]
+            results = lax.map(lambda own: operation(*own), flat, batch_size=size if size > 1 else None)
+            return jax.tree.map(lambda result: result.reshape(*batch, *result.shape[1:]), results)
+
+        return lax.platform_dependent(cpu=piecewise, default=lambda: operation(*matrices))
+
+    @run.def_vmap
+    def _(size: int, batched: list[bool], *matrices: Array) -> tuple[Any, Any]:
+        pairs = zip(matrices, batched, strict=True)
+        results = run(*(matrix if mapped else lax.broadcast(matrix, (size,)) for matrix, mapped in pairs))
+        return results, jax.tree.map(lambda _: True, results)
+
+    return run
+
+
+_cholesky = _in_small_batches(lax.linalg.cholesky)
+_solve_right = _in_small_batches(partial(lax.linalg.triangular_solve, lower=True))
+_solve_left = _in_small_batches(partial(lax.linalg.triangular_solve, left_side=True, lower=True))
+_eigh = _in_small_batches(lambda matrix: tuple(jnp.linalg.eigh(matrix)), cubes=10)
+
+
+def divide_by_lower(rows: Float[Array, "*batch m d"], lower: Matrices) -> Float[Array, "*batch m d"]:
+    """rows @ lower⁻¹, without a gradient."""
+    return _solve_right(*lax.stop_gradient((lower, rows)))
+
+
+def eigh(matrix: Matrices) -> tuple[Float[Array, "*batch d"], Matrices]:
+    """Ascending eigenvalues and their vectors, without a gradient."""
+    return _eigh(lax.stop_gradient(matrix))
+
+
+@jax.custom_jvp
+def eigenvalues(matrix: Matrices) -> Float[Array, "*batch d"]:
+    return eigh(matrix)[0]
+
+
+@eigenvalues.defjvp
+def _eigenvalues_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    values, vectors = eigh(*primals)
+    return values, (vectors * matmul(tangents[0], vectors)).sum(-2)
+
+
+@jax.custom_jvp
+def invert_lower(lower: Matrices) -> Matrices:
+    return _solve_left(lower, jnp.zeros_like(lower) + _identity(lower))
+
+
+@invert_lower.defjvp
+def _invert_lower_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = invert_lower(*primals)
+    return inverse, -matmul(matmul(inverse, jnp.tril(tangents[0])), inverse)
+
+
+@jax.custom_jvp
+def cholesky(matrix: Matrices) -> Matrices:
+    """The lower factor, or NaN where there is none."""
+    return _cholesky(matrix)
+
+
+@cholesky.defjvp
+def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    factor = cholesky(*primals)
+    return factor, matmul(factor, factor_change(invert_lower(factor), *tangents))
+
+
+def factor_change(inverse: Matrices, change: Matrices) -> Matrices:
+    """The lower S for which factor @ (I + S) factorises the matrix plus `change`, to first order."""
+    whitened = matmul(matmul(inverse, change), inverse.mT)
+    return jnp.tril(whitened + whitened.mT) * (0.5 - 0.25 * _identity(change))
+
+
+def _identity(like: Matrices) -> Array:
+    return lax.broadcast_to_rank(jnp.eye(like.shape[-1], dtype=like.dtype), like.ndim)
