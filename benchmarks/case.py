@@ -50,7 +50,7 @@ class Case:
     - `peers` are tried in order while the time lasts, and the first of each library (a name's first word) always.
     - `beside` are timed in the same rounds, and get columns of their own.
     - `reference` is the right answer. Left out, our answer is compared with the peer's.
-    - `tolerance` bounds our largest absolute error, and `peer_tolerance` a peer's.
+    - `tolerance` bounds our largest absolute error, and `peer_tolerance` a peer's where none is within `tolerance`.
     - With `objective`, an answer is a number to minimise, and its error is its relative excess.
     - `bytes_moved` and `flops` are the least that the work needs, and give the hardware limit.
     - `most_mb` is the target for memory beyond the result, with three more copies allowed of a model.

@@ -122,7 +122,9 @@ def _try_peers(case: Case, expected: Any, seconds: float) -> tuple[list[Trial], 
 
 
 def _ranked(trials: list[Trial], case: Case) -> list[Trial]:
-    return sorted(trials, key=lambda trial: (trial.error > case.peer_tolerance, trial.seconds))
+    """A peer that passes the check we are held to comes before one that only comes close."""
+    bound = case.peer_tolerance if case.objective else case.tolerance
+    return sorted(trials, key=lambda trial: (trial.error > case.peer_tolerance, trial.error > bound, trial.seconds))
 
 
 def _library(side: Side) -> str:

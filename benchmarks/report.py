@@ -21,7 +21,8 @@ _METHOD = """\
 | Ratio | The peer's median time over ours; above 1×, jgen is faster. The sides take turns in one process, on the \
 same arrays, and each starts once the last one's threads are idle. A call that takes seconds is run once or twice. |
 | Peer | The fastest solver and thread count of scikit-learn, pomegranate and scikit-learn-intelex, where installed, \
-whose probabilities are within 0.01 of the reference. Each gets one trial. |
+that passes the same accuracy check as jgen; if none does, the fastest within 0.01. Each gets one trial. A faster \
+one that was passed over is named under the table. |
 | jgen, jgen.sklearn | NumPy arrays in, result ready, input checks included. Gaussian fits are `method="ml"`. Both \
 are held to the target. |
 | default prior | The same fit with the evidence-tuned prior. It is held to 2×. |

@@ -95,6 +95,12 @@ def _notes(result: Result) -> list[str]:
     if result.get("peer_agrees") is False:
         notes.append("no peer reached the same answer, so the fastest stands in.")
     notes += [f"{name} is off by {result['errors'][name]:.1e}." for name in result.get("inexact", [])]
+    trials = result.get("trials", {})
+    notes += [
+        f"{name} is faster than the peer, at {trial['seconds'] * 1e3:,.0f} ms, but off by {trial['error']:.1e}."
+        for name, trial in trials.items()
+        if trial["seconds"] < trials[result["peer"]]["seconds"]
+    ]
     if untimed := result.get("untimed_peers"):
         reasons = (f"{name} ({reason.partition(':')[0]})" for name, reason in untimed.items())
         notes.append(f"not timed: {', '.join(reasons)}.")

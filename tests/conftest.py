@@ -6,6 +6,11 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+import threadpoolctl
+
+# Idle BLAS threads spin, on the cores of the other test workers.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+threadpoolctl.threadpool_limits(1, "blas")
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -9,9 +9,10 @@ from jax import lax
 from jaxtyping import Array, Float, Int, Shaped
 
 from jgen._core.linalg import careful_gram, einsum
-from jgen._core.wide import Real, Wide, difference, take_rows
+from jgen._core.wide import Real, Wide, difference, leading, take_rows
 
 _LANE_LENGTH = 256
+_TILE_CELLS = 2**15
 _PRODUCT_LANE_LENGTH = 2048
 _FUSED_COLUMNS = 8
 _MOST_ONE_HOT_GROUPS = 128
@@ -20,16 +21,43 @@ _CACHED_CELLS = 2**20
 
 
 def scatter_sum(values: Float[Array, " n *rest"], index: Int[Array, " n"], size: int) -> Array:
-    """Sum `values` by `index`, dropping indices outside [0, size).
+    """Sum `values` by `index`, dropping indices outside [0, size)."""
+    return _in_lanes(lambda cells, count: jax.ops.segment_sum(values, cells, count), index, size)
 
-    A scatter adds in sequence, which drifts in float32, so short runs of rows go to separate lanes.
-    """
+
+def _in_lanes(scatter: Callable[[Array, int], Array], index: Int[Array, " n"], size: int) -> Array:
+    """A scatter adds in sequence, which drifts in float32, so short runs of rows go to separate lanes."""
     n = len(index)
-    lanes = max(1, n // max(_LANE_LENGTH, 8 * size))
+    lanes = max(1, n // max(_LANE_LENGTH, 32 * size))
     lane = jnp.arange(n, dtype=index.dtype) // max(1, -(-n // lanes))
-    cell = jnp.where((index >= 0) & (index < size), lane * size + index, -1)
-    sums = jax.ops.segment_sum(values, cell, lanes * size).reshape(lanes, size, *values.shape[1:])
+    sums = scatter(jnp.where((index >= 0) & (index < size), lane * size + index, -1), lanes * size)
+    sums = sums.reshape(lanes, size, *sums.shape[1:])
     return jax.tree.reduce(jnp.add, list(sums)) if lanes <= _FUSED_COLUMNS else sums.sum(0)
+
+
+def group_sum_of(
+    term: Callable[[Real, Array], Array], x: Real, groups: Int[Array, " n"], weights: Float[Array, " n"], size: int
+) -> Float[Array, "size d"]:
+    """`group_sum` of `term(x, groups)`. A CPU makes the terms a few rows at a time, so they stay in its cache."""
+    n, d = x.shape
+    wanted = 1 << max(0, (_TILE_CELLS // d).bit_length() - 1)
+
+    def at_once() -> Array:
+        return group_sum(term(x, groups), groups, weights, size)
+
+    def by_tiles(cells: Array, count: int) -> Array:
+        def add(total: Array, start: Array) -> tuple[Array, None]:
+            rows, own, shares, places = jax.tree.map(
+                lambda part: lax.dynamic_slice_in_dim(part, start, wanted), (x, groups, weights, cells)
+            )
+            terms = term(rows, own) * shares[:, None]
+            return total.at[places].add(terms, mode="drop", wrap_negative_indices=False), None
+
+        return lax.scan(add, jnp.zeros_like(leading(x), shape=(count, d)), jnp.arange(0, n, wanted))[0]
+
+    if n % wanted or n < 8 * wanted:
+        return at_once()
+    return lax.platform_dependent(cpu=lambda: _in_lanes(by_tiles, groups, size), default=at_once)
 
 
 def group_sum(

@@ -1,9 +1,10 @@
 """Matrix products at full precision, and Cholesky factors that know when they have failed."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -43,13 +44,21 @@ def rank_tolerance(matrix: Float[Array, "*batch d d"]) -> float:
     return 8 * float(jnp.finfo(matrix.dtype).eps) * math.sqrt(matrix.shape[-1])
 
 
-def whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"]) -> Whitening:
+def whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"], *, firmly: bool = False) -> Whitening:
     """Factorise the `kept` rows and columns. The test for singularity ignores each column's units."""
-    if covariance.ndim != 3 or covariance.shape[-1] < _WIDE:
-        return _whiten(covariance, kept, refine=False)
-    each = partial(_whiten, kept=kept, refine=covariance.dtype == jnp.float32)
-    # One matrix fits a CPU's cache, where the whole stack would make a dozen trips through memory.
-    return lax.platform_dependent(cpu=lambda: lax.map(each, covariance), default=lambda: each(covariance))
+    refine = _is_wide_stack(covariance) and covariance.dtype == jnp.float32
+    return each_matrix(lambda own: _whiten(firmed(own, kept) if firmly else own, kept, refine), covariance)
+
+
+def each_matrix(function: Callable[[Array], Any], matrices: Float[Array, "*batch d d"]) -> Any:
+    """A batched `function`. On a CPU one wide matrix fits the cache, where a stack of them does not."""
+    if not _is_wide_stack(matrices):
+        return function(matrices)
+    return lax.platform_dependent(cpu=lambda: lax.map(function, matrices), default=lambda: function(matrices))
+
+
+def _is_wide_stack(matrices: Float[Array, "*batch d d"]) -> bool:
+    return matrices.ndim == 3 and matrices.shape[-1] >= _WIDE
 
 
 def _whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"], refine: bool) -> Whitening:
@@ -73,17 +82,25 @@ def _whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"], ref
 def _split_square(a: Float[Array, "*batch n d"]) -> tuple[Float[Array, "*batch d d"], Float[Array, "*batch d d"]]:
     """aᵀa as a part without rounding error, and a small matrix whose symmetric part is the rest.
 
-    Rounded to 11 bits of its norm, a column makes products and partial sums that float32 holds exactly.
+    Rounded to 12 bits or fewer of its norm, a column makes products and partial sums that float32 holds exactly.
     """
-    _, exponent = jnp.frexp(jnp.sqrt((a * a).sum(-2, keepdims=True)))
-    unit = jnp.ldexp(jnp.ones_like(exponent, a.dtype), exponent - 11)
-    coarse = jnp.round(a / unit) * unit
+    large = 2**13 * jnp.sqrt((a * a).sum(-2, keepdims=True))
+    coarse = (a + large) - large
     return matmul(coarse.mT, coarse), matmul((a + coarse).mT, a - coarse)
 
 
 def gram(rows: Float[Array, "*batch n d"], weights: Float[Array, "*batch n"]) -> Float[Array, "*batch d d"]:
     """Σ weight × row rowᵀ."""
-    return einsum("...ni,...nj->...ij", rows * weights[..., None], rows)
+    return _symmetric_product(rows * weights[..., None], rows)
+
+
+def _symmetric_product(a: Float[Array, "*batch n d"], b: Float[Array, "*batch n d"]) -> Float[Array, "*batch d d"]:
+    """aᵀb, which must be symmetric. Of a wide one, a quarter is copied instead of computed."""
+    half = a.shape[-1] // 2
+    if half < _WIDE:
+        return einsum("...ni,...nj->...ij", a, b)
+    top, corner = matmul(a[..., :half].mT, b), matmul(a[..., half:].mT, b[..., half:])
+    return jnp.concatenate([top, jnp.concatenate([top[..., half:].mT, corner], -1)], -2)
 
 
 @jax.custom_jvp
@@ -108,7 +125,7 @@ def firmed(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"]) -> F
 
 
 def whiten_firmly(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"]) -> Whitening:
-    return whiten(firmed(covariance, kept), kept)
+    return whiten(covariance, kept, firmly=True)
 
 
 def independent_columns(covariance: Float[Array, "d d"], kept: Bool[Array, " d"]) -> Bool[Array, " d"]:

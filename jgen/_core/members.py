@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jgen._core.entries import Entries, Tiles, spread_rows
-from jgen._core.kernels import group_gram, group_max, group_sum, scatter_sum
+from jgen._core.kernels import group_gram, group_max, group_sum, group_sum_of, scatter_sum
 from jgen._core.linalg import careful_gram, gram, matmul
 from jgen._core.wide import Real, Wide, difference, take_rows
 
@@ -54,7 +54,7 @@ class Members(eqx.Module):
         """Each class's largest value in each column, or −inf."""
 
     @abc.abstractmethod
-    def sum_about(self, x: Real, centres: Wide, term: Callable[[Array], Array]) -> Float[Array, "k d"]:
+    def sum_about(self, x: Real, centres: Real, term: Callable[[Array], Array]) -> Float[Array, "k d"]:
         """The weighted sum of `term(row − centre)` in each class."""
 
     @abc.abstractmethod
@@ -90,16 +90,16 @@ class HardMembers(Members):
     def largest(self, x: Float[Array, "n d"]) -> Float[Array, "k d"]:
         return jax.ops.segment_max(x, jnp.where(self.weights > 0, self.labels, -1), self.num_classes)
 
-    def sum_about(self, x: Real, centres: Wide, term: Callable[[Array], Array]) -> Float[Array, "k d"]:
-        return self._sum(term(self._deviations(x, centres)))
+    def sum_about(self, x: Real, centres: Real, term: Callable[[Array], Array]) -> Float[Array, "k d"]:
+        def of_rows(rows: Real, labels: Array) -> Array:
+            return term(difference(rows, take_rows(centres, labels)))
+
+        return group_sum_of(of_rows, x, self.labels, self.weights, self.num_classes)
 
     def scatter_about(self, x: Real, centres: Wide, pooled: bool) -> Float[Array, "*k d d"]:
         if pooled:
-            return gram(self._deviations(x, centres), self.weights)
+            return gram(difference(x, take_rows(centres, self.labels)), self.weights)
         return group_gram(x, centres, self.labels, self.weights)
-
-    def _deviations(self, x: Real, centres: Wide) -> Float[Array, "n d"]:
-        return difference(x, take_rows(centres, self.labels))
 
 
 class SoftMembers(Members):
@@ -136,8 +136,8 @@ class SoftMembers(Members):
     def largest(self, x: Float[Array, "n d"]) -> Float[Array, "k d"]:
         return lax.map(lambda shares: jnp.where(shares[:, None] > 0, x, -jnp.inf).max(0), self._shares)
 
-    def sum_about(self, x: Real, centres: Wide, term: Callable[[Array], Array]) -> Float[Array, "k d"]:
-        def for_class(own: tuple[Array, Wide]) -> Array:
+    def sum_about(self, x: Real, centres: Real, term: Callable[[Array], Array]) -> Float[Array, "k d"]:
+        def for_class(own: tuple[Array, Real]) -> Array:
             return (own[0][:, None] * term(difference(x, own[1][None]))).sum(0)
 
         return lax.map(for_class, (self._shares, centres))

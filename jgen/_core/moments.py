@@ -42,13 +42,13 @@ class Moments(Statistic):
         Each class is measured from one of its own rows. So a distant mean costs no digits, and a
         constant column has a scatter of exactly zero.
         """
-        count, anchors = members.count()[:, None], widen(take_rows(x, members.heaviest_rows()))
+        count, anchors = members.count()[:, None], take_rows(x, members.heaviest_rows())
         if layout == "diag":
             complete = jnp.broadcast_to(count, anchors.shape), anchors
             incomplete = most_in_batch(may_hold_non_finite(x))
             count, anchors = lax.cond(incomplete, lambda: _observed(x, members), lambda: complete)
         anchors = lax.stop_gradient(anchors)
-        mean = anchors.plus(divide(members.sum_about(x, anchors, _skip_missing), count))
+        mean = widen(anchors).plus(divide(members.sum_about(x, anchors, _skip_missing), count))
         if layout == "diag":
             scatter = members.sum_about(x, mean, lambda deviation: _skip_missing(deviation) ** 2)
         else:
@@ -109,7 +109,7 @@ def _skip_missing(deviation: Float[Array, "n d"]) -> Float[Array, "n d"]:
     return jnp.where(jnp.isnan(deviation), 0, deviation)
 
 
-def _observed(x: Real, members: Members) -> tuple[Float[Array, "k d"], Wide]:
+def _observed(x: Real, members: Members) -> tuple[Float[Array, "k d"], Real]:
     """Counts and anchors for a block with missing cells."""
     missing = jnp.isnan(leading(x))
 
@@ -117,4 +117,4 @@ def _observed(x: Real, members: Members) -> tuple[Float[Array, "k d"], Wide]:
         found = members.largest(jnp.where(missing, -jnp.inf, lax.stop_gradient(part)))
         return jnp.where(jnp.isneginf(found), 0, found)
 
-    return members.sum((~missing).astype(x.dtype)), widen(jax.tree.map(largest, x))
+    return members.sum((~missing).astype(x.dtype)), jax.tree.map(largest, x)

@@ -28,7 +28,7 @@ def suits(rows: HostRows, class_cells: int, cells: int, num_classes: int) -> boo
         and rows.y.ndim == 1
         and class_cells >= _LARGE_CLASS_CELLS
         and cells == num_classes * class_cells > class_cells
-        and all(isinstance(source, Dense) for source in jax.tree.leaves(rows.x))
+        and all(isinstance(source, Dense) or source.columns is not None for source in jax.tree.leaves(rows.x))
     )
 
 

@@ -13,6 +13,7 @@ from jgen._driver.dataset import Dataset
 from jgen._families.base import Family, Input, inputs_of
 
 _CELLS_AT_ONCE = 2**22
+_ROWS_IN_LINE = 64
 
 
 def largest_codes(family: Family, data: Dataset) -> Any:
@@ -29,7 +30,7 @@ def _of_source(weights: Any, kind: Input, source: Any) -> np.ndarray | None:
         with jax.core.eval_context():
             return np.asarray(_on_device(codes, weights))
     if codes.dtype.kind in "biu" and weights is None:
-        return codes.max(0)
+        return _column_maxima(codes)
 
     def of_rows(rows: slice) -> np.ndarray:
         counted = True if weights is None else weights[rows, None] > 0
@@ -37,6 +38,13 @@ def _of_source(weights: Any, kind: Input, source: Any) -> np.ndarray | None:
 
     step = max(1, _CELLS_AT_ONCE // codes.shape[1])
     return np.max([of_rows(slice(start, start + step)) for start in range(0, len(codes), step)], 0)
+
+
+def _column_maxima(codes: Shaped[np.ndarray, "n d"]) -> Shaped[np.ndarray, " d"]:
+    """NumPy reduces short rows slowly, so they are laid end to end first."""
+    whole = len(codes) // _ROWS_IN_LINE * _ROWS_IN_LINE if codes.flags.c_contiguous else 0
+    lines = codes[:whole].reshape(-1, _ROWS_IN_LINE * codes.shape[1]).max(0, initial=0)
+    return np.maximum(lines.reshape(_ROWS_IN_LINE, -1).max(0), codes[whole:].max(0, initial=0))
 
 
 @jax.jit

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any, get_args
 
 import jax
@@ -88,7 +88,7 @@ def summary_cells(data: Dataset) -> tuple[int, int]:
     family = data.reader
     assert isinstance(family, Family)
     width = jax.tree.map(lambda source: source.width, data.x)
-    count_cells = family.cells
+    count_cells = partial(type(family).cells, family)
     cells, class_cells = count_cells(width, data.num_classes), count_cells(width, 1)
     if cells > MOST_CELLS:
         raise ValueError(
@@ -135,7 +135,14 @@ def estimate_checked(
             raise diagnosis.no_weight()
         diagnosis.raise_for_estimate(family, _estimate_faults(family, summary, method, class_prior))
         raise NoEstimateError(f"A hyperparameter is not finite in {summary.dtype}, or class_prior has no mode.")
-    return Classifier(rule, summary, class_prior, method)
+    return _blank_classifier(method).unflatten([rule, summary, class_prior])
+
+
+@cache
+def _blank_classifier(method: Method) -> Any:
+    """Filling in a pytree skips Equinox's constructor, which is a tenth of a small fit."""
+    leaf: Any = 0
+    return jax.tree.structure(Classifier(leaf, leaf, leaf, method))
 
 
 def checked_options(method: Method, class_prior: Any, num_classes: int) -> ClassPrior:

@@ -53,7 +53,7 @@ def block_rows(row_cells: int, fixed_cells: int) -> int:
     usual = _CPU_BLOCK
     if jax.default_backend() != "cpu":
         usual, row_cells = _ACCELERATOR_BLOCK, max(row_cells, _LEAST_ACCELERATOR_ROW)
-    cells = max(usual, min(2 * fixed_cells, _LARGEST_BLOCK))
+    cells = max(usual, min(32 * fixed_cells, 2 * _CPU_BLOCK), min(2 * fixed_cells, _LARGEST_BLOCK))
     return max(8, round_up(2 * cells // (3 * max(1, row_cells))))
 
 
@@ -135,7 +135,7 @@ class HostRows(Rows):
         total = next(results)
         for result in results:
             # Waiting keeps a single worker from queueing up every block.
-            total = merge_into(jax.block_until_ready(total), result)
+            total = merge_totals(jax.block_until_ready(total), result)
         return total
 
     def map(self, compute: Kernel) -> tuple[Any, Any]:
@@ -181,7 +181,7 @@ def run_block(compute: Kernel, block: Block, *before: Any) -> Any:
     return compute(*before, block._replace(x=open_staged(block.x)))
 
 
-merge_into = jax.jit(merge_trees, donate_argnums=0)
+merge_totals = jax.jit(merge_trees)
 
 
 @jax.jit

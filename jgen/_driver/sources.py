@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -97,6 +98,9 @@ class Ragged:
         return self.values.dtype
 
     def stage(self, rows: Selection, size: int, dtype: np.dtype) -> Packed:
+        if self.columns is not None and not isinstance(rows, slice):
+            picked = self._matrix[rows]
+            return Ragged(picked.data, picked.indices, picked.indptr, self.width).stage(slice(None), size, dtype)
         firsts = self.starts[:-1][rows]
         lengths = (self.starts[1:][rows] - firsts).astype(np.int32)
         starts = np.zeros(size + 1, np.int32)
@@ -120,6 +124,10 @@ class Ragged:
             padded(_runs(starts[: len(tiles)], tiles, TILE_WIDTH), (capacity,), np.int32, starts[-1]),
         )
         return Packed(*parts, width=self.width or 0)  # type: ignore[misc]
+
+    @cached_property
+    def _matrix(self) -> scipy.sparse.csr_array:
+        return scipy.sparse.csr_array((self.values, self.columns, self.starts), (len(self), self.width))
 
     def whole(self, dtype: np.dtype) -> Packed:
         return self.stage(slice(None), len(self), dtype)

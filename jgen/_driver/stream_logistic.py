@@ -20,7 +20,7 @@ from jgen._driver.logistic import LogisticInfo, conclude, pose, survey_kernel
 from jgen._driver.logistic_settings import Settings
 from jgen._driver.models import Features, LogisticClassifier
 from jgen._driver.progress import tracked
-from jgen._driver.rows import Kernel, Rows, merge_into, run_block
+from jgen._driver.rows import Kernel, Rows, merge_totals, run_block
 from jgen._driver.storage import FilePath
 from jgen._driver.stream import CheckedPass, Progress, block_of, count_rows, dataset_of, in_parallel
 
@@ -44,7 +44,7 @@ class StreamedRows(Rows):
         total = None
         with hosts.failing_together(self.across_hosts):
             for _, part in in_parallel(self.plan, self._groups(self.plan.size), work):
-                total = part if total is None else merge_into(jax.block_until_ready(total), part)
+                total = part if total is None else merge_totals(jax.block_until_ready(total), part)
         return hosts.merge_hosts(total) if self.across_hosts else total
 
     def map(self, compute: Kernel) -> tuple[Any, Any]:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
@@ -52,24 +51,13 @@ class Marginalising(Density):
 
 def firm_covariance(density: Correlated) -> Float[Array, "*k d d"]:
     """The covariance, lifted as `whiten_firmly` lifts it, so that every part of it can be factorised."""
-    return _in_turn(partial(firmed, kept=density.kept), density.covariance)
-
-
-def _in_turn(factorise: Callable[[Array], Any], covariance: Float[Array, "*k d d"]) -> Any:
-    """On a CPU, a batched factorisation waits for XLA's threads, so blocks that run side by side would deadlock."""
-    if covariance.ndim == 2:
-        return factorise(covariance)
-
-    def one_by_one() -> Any:
-        return lax.map(lambda own: jax.tree.map(lambda part: part[0], factorise(own[None])), covariance)
-
-    return lax.platform_dependent(cpu=one_by_one, default=lambda: factorise(covariance))
+    return firmed(density.covariance, density.kept)
 
 
 def _marginal(density: Correlated, covariance: Float[Array, "*k d d"], observed: Bool[Array, " d"]) -> Correlated:
     """A Student-t's marginal, like a Gaussian's, keeps part of the matrix and everything else."""
     kept = density.kept & observed
-    whitening, log_determinant, _ = _in_turn(partial(whiten, kept=kept), covariance)
+    whitening, log_determinant, _ = whiten(covariance, kept)
     parts = density.locations, covariance, kept, density.dof, whitening, log_determinant
     if isinstance(density, FullDensity):
         return FullDensity(*parts)

@@ -7,7 +7,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jgen._core.lapack import eigh
-from jgen._core.linalg import add_diagonal, diagonal, matmul, whiten_firmly
+from jgen._core.linalg import add_diagonal, diagonal, each_matrix, einsum, whiten_firmly
 from jgen._core.moments import Moments
 from jgen._core.special import divide
 from jgen._families.gaussian.columns import Columns, pooled_scatter
@@ -68,14 +68,17 @@ def tuned(data: Moments, columns: Columns, kept: Bool[Array, " d"], strength: Ar
         pooled_strength = strength
     else:
         scale = jnp.where(kept, lax.rsqrt(unit), 0)
-        pooled_strength = _best((scatter * scale[None] * scale[:, None])[None], free.sum(keepdims=True), kept)
+        pooled_strength = _best(eigh(scatter * scale[None] * scale[:, None])[0][None], free.sum(keepdims=True), kept)
     if data.layout == "tied":
         return _flat_on_means(data, jnp.diag(pooled_strength * unit), pooled_strength)
 
     pooled = add_diagonal(scatter, pooled_strength * unit) / (data.count.value.sum() + pooled_strength)
     if strength is None:
-        inverse = whiten_firmly(lax.stop_gradient(pooled), kept).matrix[None]
-        strength = _best(matmul(matmul(inverse, lax.stop_gradient(data.scatter.high)), inverse.mT), free, kept)
+        inverse = whiten_firmly(lax.stop_gradient(pooled), kept).matrix
+        relative = each_matrix(
+            lambda own: eigh(einsum("ai,...ij,bj->...ab", inverse, own, inverse))[0], data.scatter.high
+        )
+        strength = _best(relative, free, kept)
     return _flat_on_means(data, strength * pooled, strength)
 
 
@@ -84,8 +87,7 @@ def free_rows(count: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.maximum(count - 1, 0)
 
 
-def _best(relative_scatter: Float[Array, "k d d"], free: Float[Array, " k"], kept: Array) -> Array:
-    eigenvalues = eigh(relative_scatter)[0]
+def _best(eigenvalues: Float[Array, "k d"], free: Float[Array, " k"], kept: Array) -> Array:
     return _wishart.best_strength(eigenvalues, lax.stop_gradient(free), kept.sum())
 
 
