@@ -1,8 +1,10 @@
+import gc
 import os
 from pathlib import Path
 
 import hypothesis
 import jax
+import jaxlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,6 +27,30 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("jgen")
+
+MEMORY_MAPS = Path("/proc/self/maps")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--optimized", action="store_true", help="compile as users do, which takes much longer")
+
+
+def pytest_configure(config):
+    """Compiling takes nearly all of the suite's time, so by default XLA spends less effort on it."""
+    if not config.getoption("optimized"):
+        flags = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
+        if jaxlib.__version__.startswith("0.10."):
+            flags.append("--xla_cpu_use_fusion_emitters=false")
+        os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs(compilations):
+    """Each compiled program holds hundreds of memory maps, and Linux allows a process 65,530."""
+    yield
+    if compilations and MEMORY_MAPS.exists() and MEMORY_MAPS.read_bytes().count(b"\n") > 45_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(params=[np.float32, np.float64], ids=["float32", "float64"])

@@ -57,10 +57,10 @@ def open_block(reader: Reader, block: Block, num_classes: int) -> tuple[Any, Mem
     members: Members
     if y.ndim == 1:
         valid = live & (y >= 0) & (y < num_classes)
-        members = HardMembers(jnp.where(valid, y, num_classes), jnp.where(valid, weights, 0), num_classes)
+        members = HardMembers(jnp.where(valid, weights, 0), jnp.where(valid, y, num_classes), num_classes)
     else:
         valid = (y >= 0).all(1) & (abs(y.sum(1) - 1) <= SOFT_LABEL_TOLERANCE)
-        members = SoftMembers(jnp.where(valid[:, None], y, 0), jnp.where(valid, weights, 0))
+        members = SoftMembers(jnp.where(valid, weights, 0), jnp.where(valid[:, None], y, 0))
     return x, members, any_true((bad | ~valid) & (weights != 0))
 
 

@@ -18,7 +18,6 @@ from jgen._core.wide import Real, Wide, difference, take_rows
 class Members(eqx.Module):
     """Weighted class membership, the same for hard and soft labels."""
 
-    num_classes: eqx.AbstractVar[int]
     weights: eqx.AbstractVar[Float[Array, " n"]]
 
     def count(self) -> Float[Array, " k"]:
@@ -65,8 +64,8 @@ class Members(eqx.Module):
 class HardMembers(Members):
     """One class a row. The label `num_classes` marks a row of no class, whose weight is 0."""
 
-    labels: Int[Array, " n"]
     weights: Float[Array, " n"]
+    labels: Int[Array, " n"]
     num_classes: int = eqx.field(static=True)
 
     def _sum(self, x: Float[Array, "n d"]) -> Float[Array, "k d"]:
@@ -105,12 +104,8 @@ class HardMembers(Members):
 class SoftMembers(Members):
     """Each row is shared among the classes."""
 
-    probabilities: Float[Array, "n k"]
     weights: Float[Array, " n"]
-
-    @property
-    def num_classes(self) -> int:  # type: ignore[override]
-        return self.probabilities.shape[1]
+    probabilities: Float[Array, "n k"]
 
     @property
     def _shares(self) -> Float[Array, "k n"]:

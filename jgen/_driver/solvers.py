@@ -19,7 +19,7 @@ from jgen._classifiers.logistic.problem import Parameters, Penalty, Problem
 from jgen._core.checks import transforming
 from jgen._core.statistics import as_values
 from jgen._driver.progress import tracked
-from jgen._driver.rows import Rows, kernel
+from jgen._driver.rows import HostRows, Rows, kernel, run_block
 
 State = TypeVar("State", bound=Any)
 
@@ -70,22 +70,38 @@ def _evaluate(rows: Rows, problem: Problem, point: Parameters) -> Any:
 def by_lbfgs(
     rows: Rows, problem: Problem, starts: Array, tolerance: Array, max_steps: int, loop: Loop
 ) -> tuple[Problem, Result]:
-    def advance(problem: Problem, search: lbfgs.Search) -> lbfgs.Search:
-        return _advance(problem, search, _evaluate(rows, problem, search.trial), starts, tolerance, np.int32(max_steps))
+    settings = starts, tolerance, np.int32(max_steps)
+    blocks = rows.resident if isinstance(rows, HostRows) else None
 
     def remeasure(problem: Problem, search: lbfgs.Search) -> lbfgs.Search:
         return _remeasured(problem, search, rows.reduce(kernel(metric.measure, problem, search.point)))
 
     def step(problem: Problem, search: lbfgs.Search) -> lbfgs.Search:
-        if not transforming():
-            due = np.asarray(search.steps) >= np.asarray(search.measure_at)
-            return advance(problem, remeasure(problem, search) if due else search)
-        # Under vmap, a condition in every step would measure in every step.
-        search = lax.while_loop(lambda s: s.running & (s.steps < s.measure_at), partial(advance, problem), search)
-        return lax.cond(search.running, partial(remeasure, problem), lambda done: done, search)
+        if transforming():
+            # Under vmap, a condition in every step would measure in every step.
+            search = _advance_until_due(rows.reduce, problem, search, settings)
+            return lax.cond(search.running, partial(remeasure, problem), lambda done: done, search)
+        if np.asarray(search.steps) >= np.asarray(search.measure_at):
+            search = remeasure(problem, search)
+        if blocks is not None and len(blocks) == 1:
+            return _advance_on_block(blocks[0], problem, search, settings)
+        return _advance(problem, search, _evaluate(rows, problem, search.trial), *settings)
 
     problem, search = loop(step, problem, _begin(problem, starts))
     return problem, Result(*(getattr(search, name) for name in Result._fields))
+
+
+def _advance_until_due(reduce: Callable[..., Any], problem: Problem, search: lbfgs.Search, settings: Any) -> Any:
+    def advance(search: lbfgs.Search) -> lbfgs.Search:
+        return _advance(problem, search, reduce(kernel(objective.loss_and_gradient, problem, search.trial)), *settings)
+
+    return lax.while_loop(lambda search: search.running & (search.steps < search.measure_at), advance, search)
+
+
+@jax.jit
+def _advance_on_block(block: Block, *arguments: Any) -> lbfgs.Search:
+    """On few rows, a step takes less time than launching it."""
+    return _advance_until_due(lambda compute: run_block(compute, block), *arguments)
 
 
 _begin = jax.jit(lambda problem, starts: lbfgs.begin(problem, starts[1]))

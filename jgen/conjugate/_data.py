@@ -36,7 +36,7 @@ def stacked(parts: tuple[Any, ...], single: bool = False) -> list[Any]:
 def moments(rows: Wide, layout: Layout) -> Moments:
     """The moments of all the rows, as one class."""
     ones = jnp.ones(rows.shape[0], rows.dtype)
-    return Moments.of(rows, SoftMembers(ones[:, None], ones), layout)  # type: ignore[call-arg]
+    return Moments.of(rows, SoftMembers(ones, ones[:, None]), layout)
 
 
 def existing(value: Array, exists: Bool[Array, "..."], what: str, remedy: str) -> Array:
