@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jgen._core.linalg import matmul
-from jgen._core.special import any_true, log_softmax
+from jgen._core.special import any_true, log_softmax, row_max, row_sum
 
 
 def logits(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
@@ -18,10 +18,12 @@ def logits(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
 
 def probabilities(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
     scores = rule.logits(x)
-    result = jax.nn.softmax(scores)
+    top = jax.lax.stop_gradient(row_max(scores))
+    odds = jnp.exp(scores - top)
+    total = row_sum(odds)
     # XLA's CPU compiler can fold exp of a NaN constant into a number, so NaN is put back last.
-    bad = jnp.isnan(result[:, 0]) | ~jnp.isfinite(scores.max(1))
-    return jnp.where(bad[:, None], jnp.nan, result), bad
+    bad = jnp.isnan(total) | ~jnp.isfinite(top)
+    return jnp.where(bad, jnp.nan, odds / total), bad[:, 0]
 
 
 def log_probabilities(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:

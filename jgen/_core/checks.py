@@ -36,7 +36,7 @@ def require(value: Any, valid: Any, name: str, requirement: str) -> Any:
     """Return `value`; where `valid` is false, raise if possible and otherwise return NaN."""
     if is_traced(valid):
         # A product, so that the gradient is NaN too.
-        return value * jnp.where(valid, 1, jnp.nan)
+        return value * jnp.where(valid, jnp.ones((), jnp.result_type(value, 1.0)), jnp.nan)
     if not np.all(valid):
         index = first_index(~np.asarray(valid))
         place = f"{name}{list(index)}" if index else "it"

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, Shaped
 
-from jgen._core.linalg import careful_gram, einsum
+from jgen._core.linalg import careful_gram, product_in_lanes
 from jgen._core.wide import Real, Wide, difference, leading, take_rows
 
 _LANE_LENGTH = 256
 _TILE_CELLS = 2**15
-_PRODUCT_LANE_LENGTH = 2048
 _FUSED_COLUMNS = 8
 _MOST_ONE_HOT_GROUPS = 128
 _ACCELERATOR_STEP_CELLS = 2**25
@@ -71,19 +70,12 @@ def group_sum(
     def by_product() -> Array:
         # As in a scatter, a row of no group counts for nothing even if it is not finite.
         grouped = jnp.where((groups < size)[:, None], values, 0)
-        return _product_in_lanes(jax.nn.one_hot(groups, size, dtype=values.dtype) * weights[:, None], grouped)
+        return product_in_lanes(jax.nn.one_hot(groups, size, dtype=values.dtype) * weights[:, None], grouped)
 
     if size > _MOST_ONE_HOT_GROUPS:
         return by_scatter()
     # On a GPU, a scatter into few bins serialises on atomic additions.
     return lax.platform_dependent(cpu=by_scatter, default=by_product)
-
-
-def _product_in_lanes(a: Float[Array, "n i"], b: Float[Array, "n j"]) -> Float[Array, "i j"]:
-    """aᵀb as a sum of short products. One long float32 accumulation would drift, and occupy few cores."""
-    length = min(len(a), max(_PRODUCT_LANE_LENGTH, b.shape[1]))
-    a, b = (jnp.pad(part, ((0, -len(part) % length), (0, 0))).reshape(-1, length, part.shape[1]) for part in (a, b))
-    return einsum("lni,lnj->lij", a, b).sum(0)
 
 
 def group_max(values: Shaped[Array, " n"], groups: Int[Array, " n"], size: int) -> Shaped[Array, " size"]:

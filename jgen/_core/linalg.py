@@ -13,12 +13,14 @@ from jaxtyping import Array, Bool, Float
 
 from jgen._core.lapack import cholesky, factor_change, invert_lower
 from jgen._core.lapack import matmul as matmul
+from jgen._core.special import FEW_COLUMNS
 
 einsum = partial(jnp.einsum, precision="highest")
 
 # From this width, float32 sums over rows or columns are long enough to cost a class's own covariance
 # a digit, which `_split_square` wins back.
 _WIDE = 128
+_PRODUCT_LANE_LENGTH = 2048
 
 
 class Whitening(NamedTuple):
@@ -91,7 +93,17 @@ def _split_square(a: Float[Array, "*batch n d"]) -> tuple[Float[Array, "*batch d
 
 def gram(rows: Float[Array, "*batch n d"], weights: Float[Array, "*batch n"]) -> Float[Array, "*batch d d"]:
     """Σ weight × row rowᵀ."""
-    return _symmetric_product(rows * weights[..., None], rows)
+    factors = rows * weights[..., None], rows
+    if rows.ndim > 2 or len(rows) <= _PRODUCT_LANE_LENGTH:
+        return _symmetric_product(*factors)
+    return lax.platform_dependent(*factors, cpu=_symmetric_product, default=product_in_lanes)
+
+
+def product_in_lanes(a: Float[Array, "n i"], b: Float[Array, "n j"]) -> Float[Array, "i j"]:
+    """aᵀb as a sum of short products. One long float32 accumulation would drift, and occupy few cores."""
+    length = min(len(a), max(_PRODUCT_LANE_LENGTH, b.shape[1]))
+    a, b = (jnp.pad(part, ((0, -len(part) % length), (0, 0))).reshape(-1, length, part.shape[1]) for part in (a, b))
+    return einsum("lni,lnj->lij", a, b).sum(0)
 
 
 def _symmetric_product(a: Float[Array, "*batch n d"], b: Float[Array, "*batch n d"]) -> Float[Array, "*batch d d"]:
@@ -149,6 +161,10 @@ def independent_columns(covariance: Float[Array, "d d"], kept: Bool[Array, " d"]
 def squared_norms(rows: Float[Array, "n d"], lower: Float[Array, "d d"]) -> Float[Array, " n"]:
     """|lower @ row|² for each row. Panels skip most of a wide matrix's upper triangle."""
     width = lower.shape[0]
+    if width <= FEW_COLUMNS:
+        # A handful of multiplications fuse into one loop, where a matrix product would not.
+        terms = [[rows[:, j] * lower[i, j] for j in range(i + 1)] for i in range(width)]
+        return jax.tree.reduce(jnp.add, [jax.tree.reduce(jnp.add, own) ** 2 for own in terms])
     panels = min(4, max(1, width // 128))
     edges = [width * i // panels for i in range(panels + 1)]
     parts = [(matmul(rows[:, :stop], lower[start:stop, :stop].T) ** 2).sum(1) for start, stop in pairwise(edges)]

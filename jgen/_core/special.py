@@ -1,11 +1,14 @@
 """Elementwise functions that stay accurate in float32 and keep finite gradients."""
 
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 STIRLING_FROM = 20.0
+FEW_COLUMNS = 8
 
 
 def divide(a: ArrayLike, b: ArrayLike) -> Float[Array, "..."]:
@@ -22,6 +25,15 @@ def log(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 def any_true(mask: Bool[Array, "..."], axis: int | None = None) -> Bool[Array, "..."]:
     """`mask.any(axis)`. XLA's CPU back end vectorises a float reduction but not a boolean one."""
     return mask.astype(jnp.float32).sum(axis) > 0
+
+
+def row_sum(x: Float[Array, "n k"]) -> Float[Array, "n 1"]:
+    """A CPU reduces a short axis slowly, so a few columns are added one by one."""
+    return reduce(jnp.add, jnp.split(x, x.shape[1], 1)) if x.shape[1] <= FEW_COLUMNS else x.sum(1, keepdims=True)
+
+
+def row_max(x: Float[Array, "n k"]) -> Float[Array, "n 1"]:
+    return reduce(jnp.maximum, jnp.split(x, x.shape[1], 1)) if x.shape[1] <= FEW_COLUMNS else x.max(1, keepdims=True)
 
 
 def log_rising(a: Array, n: Array) -> Float[Array, "..."]:

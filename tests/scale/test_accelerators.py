@@ -106,7 +106,7 @@ def test_scatter_matrices(run, grouped, monkeypatch, step_cells):
     deviations = X.astype(np.float64)[None] - centres[:, None]
     expected = np.einsum("kn,kni,knj->kij", shares, deviations, deviations)
     np.testing.assert_allclose(run(kernels.group_gram, X, widen(centres), groups, weights), expected, rtol=1e-5)
-    np.testing.assert_allclose(run(kernels.gram, X - 50, shares[0].astype(np.float32)), expected[0], rtol=1e-5)
+    np.testing.assert_allclose(run(linalg.gram, X - 50, shares[0].astype(np.float32)), expected[0], rtol=1e-5)
 
 
 def test_look_ups(run):

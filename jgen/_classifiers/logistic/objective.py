@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from jgen._classifiers.block import Block, open_block
 from jgen._classifiers.logistic.problem import Parameters, Problem
 from jgen._classifiers.logistic.rule import Features, linear_scores
+from jgen._core.special import row_max, row_sum
 from jgen._core.statistics import as_totals
 
 
@@ -40,14 +41,14 @@ def open_rows(problem: Problem, parameters: Parameters, block: Block) -> ScoredR
 
 def loss_and_gradient(problem: Problem, parameters: Parameters, block: Block) -> Any:
     rows = open_rows(problem, parameters, block)
-    shifted = rows.scores - lax.stop_gradient(rows.scores.max(1, keepdims=True))
+    shifted = rows.scores - lax.stop_gradient(row_max(rows.scores))
     odds, certain = jnp.exp(shifted), rows.targets == 1
     # Summing the other classes apart keeps the loss and residual of a well fitted row accurate.
-    rest = jnp.where(certain, 0, odds).sum(1, keepdims=True)
-    own = jnp.where(certain, odds, 0).sum(1, keepdims=True)
+    rest = row_sum(jnp.where(certain, 0, odds))
+    own = row_sum(jnp.where(certain, odds, 0))
     residuals = jnp.where(certain, -rest, odds) / (rest + own) - jnp.where(certain, 0, rows.targets)
     residuals += lax.stop_gradient(rows.targets) * certain.astype(odds.dtype) - jnp.where(certain, rows.targets, 0)
-    losses = jnp.log1p(rest + (own - 1))[:, 0] - jnp.where(rows.targets > 0, rows.targets * shifted, 0).sum(1)
+    losses = (jnp.log1p(rest + (own - 1)) - row_sum(jnp.where(rows.targets > 0, rows.targets * shifted, 0)))[:, 0]
     loss = jnp.where(rows.shares != 0, rows.shares * losses, 0).sum()
     return as_totals((loss, *rows.pull_back(residuals * rows.shares[:, None])))
 
