@@ -72,12 +72,14 @@ def _times(result: Result) -> dict[str, str]:
     if trials:
         is_peer = result["peer"].startswith("scikit-learn")
         times["scikit-learn"] = times["peer"] if is_peer else number(1e3 * min(trials))
+    # Such a row reports its child's memory among its figures.
+    in_subprocess = any("peak MB" in name for name in result.get("figures", {}))
     return {
         "Milliseconds": result["name"],
         **dict.fromkeys((*_COMMON_SIDES, "scikit-learn", "peer", "limit"), ""),
         **times,
         "first call": number(1e3 * result["cold_seconds"]),
-        "peak MB": "" if result["peak_mb"] is None else f"{result['peak_mb']:,.0f}",
+        "peak MB": "" if result["peak_mb"] is None or in_subprocess else f"{result['peak_mb']:,.0f}",
     }
 
 

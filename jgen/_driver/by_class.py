@@ -35,7 +35,7 @@ def suits(rows: HostRows, class_cells: int, cells: int, num_classes: int) -> boo
 def summarize_by_class(family: Family, rows: HostRows, class_cells: int, num_classes: int) -> Summary:
     assert rows.y is not None
     alone = replace(rows, y=np.broadcast_to(np.int32(0), rows.y.shape), fixed_cells=class_cells)
-    size = min(alone.size, round_up(max(32, min(rows.num_rows, _SORTED_AT_ONCE) // num_classes * 9 // 8), bits=2))
+    size = min(alone.size, round_up(max(32, min(rows.num_rows, _SORTED_AT_ONCE) // num_classes * 9 // 8), bits=4))
     summarize = kernel(summarize_block, family, static=(1,))
 
     def of_piece(piece: tuple[int, np.ndarray]) -> tuple[int, Summary]:

@@ -20,9 +20,11 @@ from jgen._driver.codes import largest_codes
 from jgen._driver.dataset import Dataset, check_widths, labelled
 from jgen._driver.models import Classifier
 from jgen._driver.rows import HostRows, kernel
-from jgen._driver.workers import precision_of
+from jgen._driver.workers import one_blas_thread, precision_of
 from jgen._families.base import Family, Input, Method, inputs_of
 from jgen.conjugate import Dirichlet
+
+_THREADED_LAPACK_FROM = 128
 
 _merge = jax.jit(Summary.merge)
 _all_finite = jax.jit(all_finite)
@@ -125,7 +127,11 @@ def _estimate_rule(family: Family, summary: Summary, method: Method, class_prior
 def estimate_checked(
     family: Family, summary: Summary, method: Method, class_prior: ClassPrior, data: Dataset | None = None
 ) -> Classifier:
-    rule = _estimate_rule(family, summary, method, class_prior)
+    if _has_wide_class_covariances(summary) and not transforming():
+        with one_blas_thread():
+            rule = jax.block_until_ready(_estimate_rule(family, summary, method, class_prior))
+    else:
+        rule = _estimate_rule(family, summary, method, class_prior)
     if is_traced(rule.log_prior):
         # So that a failed fit's parameters and gradients are NaN too.
         rule = replace(rule, density=poison(rule.density, jnp.isnan(rule.log_prior).any()))
@@ -136,6 +142,13 @@ def estimate_checked(
         diagnosis.raise_for_estimate(family, _estimate_faults(family, summary, method, class_prior))
         raise NoEstimateError(f"A hyperparameter is not finite in {summary.dtype}, or class_prior has no mode.")
     return _blank_classifier(method).unflatten([rule, summary, class_prior])
+
+
+def _has_wide_class_covariances(summary: Summary) -> bool:
+    if all((width or 0) < _THREADED_LAPACK_FROM for _, width in summary.widths):
+        return False
+    nodes = jax.tree.leaves(summary.statistics, is_leaf=is_node)
+    return any(getattr(node, "layout", None) == "full" for node in nodes)
 
 
 @cache

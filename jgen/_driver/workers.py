@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from jgen._core.checks import transforming
 
@@ -20,6 +22,8 @@ Result = TypeVar("Result")
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 MOST_WORKERS = min(8, _CORES)
+# The limit is the whole process's, so overlapping uses could restore each other's setting.
+_BLAS_LIMIT = threading.Lock()
 
 
 shared_devices: ContextVar[tuple[Any, ...]] = ContextVar("shared_devices", default=())
@@ -65,6 +69,16 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int
     finally:
         for future in pending:
             future.cancel()
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Between factorisations, idle BLAS threads spin on the cores that XLA's products need."""
+    # JAX loads SciPy's LAPACK only when it first compiles a factorisation.
+    import scipy.linalg  # noqa: F401
+
+    with _BLAS_LIMIT, threadpool_limits(1, "blas"):
+        yield
 
 
 def precision_of(dtype: Any) -> contextlib.AbstractContextManager[Any]:
