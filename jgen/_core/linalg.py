@@ -88,7 +88,7 @@ def _split_square(a: Float[Array, "*batch n d"]) -> tuple[Float[Array, "*batch d
     """
     large = 2**13 * jnp.sqrt((a * a).sum(-2, keepdims=True))
     coarse = (a + large) - large
-    return matmul(coarse.mT, coarse), matmul((a + coarse).mT, a - coarse)
+    return _symmetric_product(coarse, coarse), matmul((a + coarse).mT, a - coarse)
 
 
 def gram(rows: Float[Array, "*batch n d"], weights: Float[Array, "*batch n"]) -> Float[Array, "*batch d d"]:

@@ -2,18 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from operator import itemgetter
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Int
 
 from jgen._classifiers.summary import Summary, summarize_block
-from jgen._driver.rows import HostRows, kernel, run_block
+from jgen._driver.rows import HostRows, kernel, merge_totals, run_block
 from jgen._driver.sources import Dense
-from jgen._driver.staging import round_up
+from jgen._driver.staging import aligned_empty, round_up
 from jgen._driver.workers import MOST_WORKERS, in_order
 from jgen._families.base import Family
 
@@ -41,12 +38,17 @@ def summarize_by_class(family: Family, rows: HostRows, class_cells: int, num_cla
     def of_piece(piece: tuple[int, np.ndarray]) -> tuple[int, Summary]:
         return piece[0], run_block(summarize, alone.stage(piece[1], size))
 
-    total = None
+    # Gathered in NumPy, whose large arrays get huge pages: XLA's would take longer to allocate than to fill.
+    total, seen = None, set()
     for label, part in in_order(of_piece, _pieces(rows.y, num_classes, size), MOST_WORKERS):
-        total = _empty(part, num_classes) if total is None else jax.block_until_ready(total)
-        total = _merge_class(total, part, np.int32(label))
-    assert total is not None
-    return total
+        if total is None:
+            total = jax.tree.map(lambda leaf: aligned_empty((num_classes, *leaf.shape[1:]), leaf.dtype), part)
+        own = jax.tree.map(itemgetter(slice(label, label + 1)), total)
+        jax.tree.map(np.copyto, own, jax.device_get(merge_totals(own, part) if label in seen else part))
+        seen.add(label)
+    for leaf in jax.tree.leaves(total):
+        leaf[sorted(set(range(num_classes)) - seen)] = 0
+    return jax.device_put(total)
 
 
 def _pieces(y: np.ndarray, num_classes: int, size: int) -> Iterator[tuple[int, np.ndarray]]:
@@ -58,23 +60,3 @@ def _pieces(y: np.ndarray, num_classes: int, size: int) -> Iterator[tuple[int, n
         for label in range(num_classes):
             for start in range(edges[label], edges[label + 1], size):
                 yield label, first + order[start : min(start + size, edges[label + 1])]
-
-
-@partial(jax.jit, static_argnums=1)
-def _empty(part: Summary, num_classes: int) -> Summary:
-    return jax.tree.map(lambda leaf: jnp.zeros_like(leaf, shape=(num_classes, *leaf.shape[1:])), part)
-
-
-def _merge_class(total: Summary, part: Summary, label: Int[Array, ""] | np.int32) -> Summary:
-    # Apart, so that the compiler sees that the update can be made in place.
-    return _write_class(total, _merged_with_class(total, part, label), label)
-
-
-@jax.jit
-def _merged_with_class(total: Summary, part: Summary, label: Int[Array, ""]) -> Summary:
-    return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, label, 1), total).merge(part)
-
-
-@partial(jax.jit, donate_argnums=0)
-def _write_class(total: Summary, own: Summary, label: Int[Array, ""]) -> Summary:
-    return jax.tree.map(lambda whole, leaf: lax.dynamic_update_slice_in_dim(whole, leaf, label, 0), total, own)
