@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jgen._core.linalg import matmul
+from jgen._core.products import matmul
 from jgen._core.special import any_true, log_softmax, row_max, row_sum
 
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from jgen._classifiers import outputs
 from jgen._classifiers.bayes import BayesRule
 from jgen._core.entries import dot, zero_missing
-from jgen._core.linalg import matmul
+from jgen._core.products import matmul
 from jgen._core.special import any_true
 from jgen._core.wide import difference
 from jgen._families.gaussian.densities import TiedDensity

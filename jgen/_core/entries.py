@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jgen._core.control import most_in_batch
 from jgen._core.kernels import lookup_sum, over_classes, scatter_sum
-from jgen._core.linalg import matmul
+from jgen._core.products import matmul
 from jgen._core.wide import Wide, leading, take_rows
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, Shaped
 
-from jgen._core.linalg import careful_gram, product_in_lanes
+from jgen._core.products import careful_gram, product_in_lanes
 from jgen._core.wide import Real, Wide, difference, leading, take_rows
 
 _LANE_LENGTH = 256

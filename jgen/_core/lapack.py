@@ -15,10 +15,9 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float
 
-Matrices = Float[Array, "*batch d d"]
+from jgen._core.products import WIDE, matmul
 
-# The default rounds float32 operands to TF32 on a GPU and to bfloat16 on a TPU.
-matmul = partial(jnp.matmul, precision="highest")
+Matrices = Float[Array, "*batch d d"]
 
 # In floating-point operations; half of what jaxlib would split.
 _MOST_WORK = 100_000
@@ -54,6 +53,7 @@ _cholesky = _in_small_batches(lax.linalg.cholesky)
 _solve_right = _in_small_batches(partial(lax.linalg.triangular_solve, lower=True))
 _solve_left = _in_small_batches(partial(lax.linalg.triangular_solve, left_side=True, lower=True))
 _eigh = _in_small_batches(lambda matrix: tuple(jnp.linalg.eigh(matrix)), cubes=10)
+_tridiagonal = _in_small_batches(lambda matrix: tuple(lax.linalg.tridiagonal(matrix)[1:3]), cubes=2)
 
 
 def divide_by_lower(rows: Float[Array, "*batch m d"], lower: Matrices) -> Float[Array, "*batch m d"]:
@@ -64,6 +64,20 @@ def divide_by_lower(rows: Float[Array, "*batch m d"], lower: Matrices) -> Float[
 def eigh(matrix: Matrices) -> tuple[Float[Array, "*batch d"], Matrices]:
     """Ascending eigenvalues and their vectors, without a gradient."""
     return _eigh(lax.stop_gradient(matrix))
+
+
+def tridiagonal(matrix: Matrices) -> tuple[Float[Array, "*batch d"], Float[Array, "*batch d_less_1"]]:
+    """The diagonal and subdiagonal of a similar matrix, without a gradient. Trailing zero rows stay last.
+
+    It takes a quarter of the time of the eigenvalues, which serve on accelerators, as a TPU lacks it.
+    """
+
+    def by_eigenvalues(matrix: Matrices) -> tuple[Array, Array]:
+        return eigh(matrix)[0][..., ::-1], jnp.zeros_like(matrix[..., 0, 1:])
+
+    if matrix.shape[-1] < WIDE:
+        return by_eigenvalues(matrix)
+    return lax.platform_dependent(lax.stop_gradient(matrix), cpu=_tridiagonal, default=by_eigenvalues)
 
 
 @jax.custom_jvp

@@ -1,9 +1,8 @@
-"""Matrix products at full precision, and Cholesky factors that know when they have failed."""
+"""Inverse Cholesky factors that know when they have failed."""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -11,27 +10,23 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.lapack import cholesky, factor_change, invert_lower
-from jgen._core.lapack import matmul as matmul
-from jgen._core.special import FEW_COLUMNS
+from jgen._core.float64 import in_float64
+from jgen._core.lapack import Matrices, cholesky, factor_change, invert_lower
+from jgen._core.products import WIDE, matmul, split_square
 
-einsum = partial(jnp.einsum, precision="highest")
-
-# From this width, float32 sums over rows or columns are long enough to cost a class's own covariance
-# a digit, which `_split_square` wins back.
-_WIDE = 128
-_PRODUCT_LANE_LENGTH = 2048
+# Each halving doubles the size of the compiled program.
+_MOST_HALVINGS = 2
 
 
 class Whitening(NamedTuple):
     """`matrix` is the inverse Cholesky factor of a covariance, zero in the dropped columns."""
 
-    matrix: Float[Array, "*batch d d"]
+    matrix: Matrices
     log_determinant: Float[Array, "*batch"]
     singular: Bool[Array, "*batch d"]
 
 
-def diagonal(matrix: Float[Array, "*batch d d"]) -> Float[Array, "*batch d"]:
+def diagonal(matrix: Matrices) -> Float[Array, "*batch d"]:
     return jnp.diagonal(matrix, axis1=-2, axis2=-1)
 
 
@@ -41,103 +36,104 @@ def add_diagonal(matrix: Float[Array, "... d d"], values: Float[Array, "..."]) -
     return matrix + jnp.where(identity, lax.broadcast_to_rank(values[..., None], matrix.ndim), 0)
 
 
-def rank_tolerance(matrix: Float[Array, "*batch d d"]) -> float:
+def rank_tolerance(matrix: Matrices) -> float:
     """The eigenvalue below which a correlation matrix is rounding noise."""
     return 8 * float(jnp.finfo(matrix.dtype).eps) * math.sqrt(matrix.shape[-1])
 
 
-def whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"], *, firmly: bool = False) -> Whitening:
-    """Factorise the `kept` rows and columns. The test for singularity ignores each column's units."""
-    refine = _is_wide_stack(covariance) and covariance.dtype == jnp.float32
-    return each_matrix(lambda own: _whiten(firmed(own, kept) if firmly else own, kept, refine), covariance)
-
-
-def each_matrix(function: Callable[[Array], Any], matrices: Float[Array, "*batch d d"]) -> Any:
+def each_matrix(function: Callable[[Array], Any], matrices: Matrices) -> Any:
     """A batched `function`. On a CPU one wide matrix fits the cache, where a stack of them does not."""
     if not _is_wide_stack(matrices):
         return function(matrices)
     return lax.platform_dependent(cpu=lambda: lax.map(function, matrices), default=lambda: function(matrices))
 
 
-def _is_wide_stack(matrices: Float[Array, "*batch d d"]) -> bool:
-    return matrices.ndim == 3 and matrices.shape[-1] >= _WIDE
+def _is_wide_stack(matrices: Matrices) -> bool:
+    return matrices.ndim == 3 and matrices.shape[-1] >= WIDE
 
 
-def _whiten(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"], refine: bool) -> Whitening:
-    both = lax.broadcast_to_rank(kept[:, None] & kept[None], covariance.ndim)
-    identity = jnp.broadcast_to(jnp.eye(kept.shape[-1], dtype=covariance.dtype), covariance.shape)
-    masked = jnp.where(both, covariance, identity)
-    factor = cholesky(masked)
-    inverse = jnp.where(both, invert_lower(factor), 0)
-    # Row j of the inverse is the residual of column j on the earlier ones. In standard units its
-    # squared norm is the reciprocal of the variance along that direction.
-    stretch = (inverse**2 * diagonal(masked)[..., None, :]).sum(-1)
-    sound = stretch * rank_tolerance(covariance) < 2
-    log_determinant = 2 * jnp.log(diagonal(factor)).sum(-1)
-    if refine:
-        exact, rest = _split_square(lax.stop_gradient(factor).mT)
-        step = lax.stop_gradient(factor_change(inverse, (masked - exact) - rest))
-        inverse, log_determinant = inverse - matmul(step, inverse), log_determinant + 2 * diagonal(step).sum(-1)
-    return Whitening(inverse, log_determinant, ~sound)
+def whiten(covariance: Matrices, kept: Bool[Array, " d"]) -> Whitening:
+    """Factorise the `kept` rows and columns. The test for singularity ignores each column's units."""
+    return each_matrix(lambda own: _whiten(_is_wide_stack(covariance), own, kept), covariance)
 
 
-def _split_square(a: Float[Array, "*batch n d"]) -> tuple[Float[Array, "*batch d d"], Float[Array, "*batch d d"]]:
-    """aᵀa as a part without rounding error, and a small matrix whose symmetric part is the rest.
-
-    Rounded to 12 bits or fewer of its norm, a column makes products and partial sums that float32 holds exactly.
-    """
-    large = 2**13 * jnp.sqrt((a * a).sum(-2, keepdims=True))
-    coarse = (a + large) - large
-    return _symmetric_product(coarse, coarse), matmul((a + coarse).mT, a - coarse)
+def whiten_firmly(covariance: Matrices, kept: Bool[Array, " d"]) -> Whitening:
+    """`whiten(firmed(covariance))`."""
+    return each_matrix(lambda own: _whiten_firmly(_is_wide_stack(covariance), own, kept), covariance)
 
 
-def gram(rows: Float[Array, "*batch n d"], weights: Float[Array, "*batch n"]) -> Float[Array, "*batch d d"]:
-    """Σ weight × row rowᵀ."""
-    factors = rows * weights[..., None], rows
-    if rows.ndim > 2 or len(rows) <= _PRODUCT_LANE_LENGTH:
-        return _symmetric_product(*factors)
-    return lax.platform_dependent(*factors, cpu=_symmetric_product, default=product_in_lanes)
-
-
-def product_in_lanes(a: Float[Array, "n i"], b: Float[Array, "n j"]) -> Float[Array, "i j"]:
-    """aᵀb as a sum of short products. One long float32 accumulation would drift, and occupy few cores."""
-    length = min(len(a), max(_PRODUCT_LANE_LENGTH, b.shape[1]))
-    a, b = (jnp.pad(part, ((0, -len(part) % length), (0, 0))).reshape(-1, length, part.shape[1]) for part in (a, b))
-    return einsum("lni,lnj->lij", a, b).sum(0)
-
-
-def _symmetric_product(a: Float[Array, "*batch n d"], b: Float[Array, "*batch n d"]) -> Float[Array, "*batch d d"]:
-    """aᵀb, which must be symmetric. Of a wide one, a quarter is copied instead of computed."""
-    half = a.shape[-1] // 2
-    if half < _WIDE:
-        return einsum("...ni,...nj->...ij", a, b)
-    top, corner = matmul(a[..., :half].mT, b), matmul(a[..., half:].mT, b[..., half:])
-    return jnp.concatenate([top, jnp.concatenate([top[..., half:].mT, corner], -1)], -2)
-
-
-@jax.custom_jvp
-def careful_gram(rows: Float[Array, "*batch n d"], weights: Float[Array, "*batch n"]) -> Float[Array, "*batch d d"]:
-    """`gram`, rounded only once where the rows are wide. That takes twice the arithmetic."""
-    if rows.shape[-1] < _WIDE or rows.dtype != jnp.float32:
-        return gram(rows, weights)
-    exact, rest = _split_square(rows * jnp.sqrt(weights)[..., None])
-    return exact + (rest + rest.mT) / 2
-
-
-@careful_gram.defjvp
-def _careful_gram_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    return careful_gram(*primals), jax.jvp(gram, primals, tangents)[1]
-
-
-def firmed(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"]) -> Float[Array, "*batch d d"]:
+def firmed(covariance: Matrices, kept: Bool[Array, " d"]) -> Matrices:
     """A matrix that is positive definite in theory, lifted a little if rounding has made it singular."""
-    failed = whiten(lax.stop_gradient(covariance), kept).singular.any(-1, keepdims=True)
-    lift = jnp.where(failed, 4 * rank_tolerance(covariance) * diagonal(covariance), 0)
+    return _lifted(covariance, whiten(lax.stop_gradient(covariance), kept).singular)
+
+
+def _lifted(covariance: Matrices, singular: Bool[Array, "*batch d"]) -> Matrices:
+    lift = jnp.where(singular.any(-1, keepdims=True), 4 * rank_tolerance(covariance) * diagonal(covariance), 0)
     return add_diagonal(covariance, lift)
 
 
-def whiten_firmly(covariance: Float[Array, "*batch d d"], kept: Bool[Array, " d"]) -> Whitening:
-    return whiten(covariance, kept, firmly=True)
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _whiten_firmly(carefully: bool, covariance: Matrices, kept: Bool[Array, " d"]) -> Whitening:
+    """A loop of one or two turns, so that the factorisation is compiled once and seldom repeated."""
+
+    def attempt(state: tuple[Array, Whitening]) -> tuple[Array, Whitening]:
+        return state[0] + 1, _whiten(carefully, _lifted(covariance, state[1].singular), kept)
+
+    def wanted(state: tuple[Array, Whitening]) -> Array:
+        return (state[0] == 0) | ((state[0] == 1) & state[1].singular.any())
+
+    blank = jax.tree.map(jnp.zeros_like, Whitening(covariance, covariance[..., 0, 0], covariance[..., 0] > 0))
+    return lax.while_loop(wanted, attempt, (jnp.int32(0), blank))[1]
+
+
+@_whiten_firmly.defjvp
+def _whiten_firmly_jvp(carefully: bool, primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Any:
+    covariance, kept = primals
+    singular = _whiten(carefully, lax.stop_gradient(covariance), kept).singular
+    return jax.jvp(lambda own: _whiten(carefully, _lifted(own, singular), kept), primals[:1], tangents[:1])
+
+
+def _whiten(carefully: bool, covariance: Matrices, kept: Bool[Array, " d"]) -> Whitening:
+    both = lax.broadcast_to_rank(kept[:, None] & kept[None], covariance.ndim)
+    identity = jnp.broadcast_to(jnp.eye(kept.shape[-1], dtype=covariance.dtype), covariance.shape)
+    masked = jnp.where(both, covariance, identity)
+    inverse = _inverse_factor(carefully and covariance.dtype == jnp.float32, masked)
+    log_determinant = -2 * jnp.log(diagonal(inverse)).sum(-1)
+    inverse = jnp.where(both, inverse, 0)
+    # Row j of the inverse is the residual of column j on the earlier ones. In standard units its
+    # squared norm is the reciprocal of the variance along that direction.
+    stretch = (inverse**2 * diagonal(masked)[..., None, :]).sum(-1)
+    return Whitening(inverse, log_determinant, ~(stretch * rank_tolerance(covariance) < 2))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _inverse_factor(carefully: bool, matrix: Matrices) -> Matrices:
+    if not carefully:
+        return invert_lower(cholesky(matrix))
+    return lax.platform_dependent(matrix, cpu=partial(in_float64, _by_halves), default=_with_newton_step)
+
+
+@_inverse_factor.defjvp
+def _inverse_factor_jvp(carefully: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = _inverse_factor(carefully, *primals)
+    return inverse, -matmul(factor_change(inverse, *tangents), inverse)
+
+
+def _by_halves(matrix: Matrices, halvings: int = _MOST_HALVINGS) -> Matrices:
+    """Matrix products do most of the work, at three times the speed of LAPACK's triangular solve."""
+    if halvings == 0 or matrix.shape[-1] <= WIDE:
+        return invert_lower(cholesky(matrix))
+    half = matrix.shape[-1] // 2
+    first = _by_halves(matrix[..., :half, :half], halvings - 1)
+    below = matmul(matrix[..., half:, :half], first.mT)
+    second = _by_halves(matrix[..., half:, half:] - matmul(below, below.mT), halvings - 1)
+    return jnp.block([[first, jnp.zeros_like(below.mT)], [-matmul(second, matmul(below, first)), second]])
+
+
+def _with_newton_step(matrix: Matrices) -> Matrices:
+    factor = cholesky(matrix)
+    inverse, (exact, rest) = invert_lower(factor), split_square(factor.mT)
+    return inverse - matmul(factor_change(inverse, (matrix - exact) - rest), inverse)
 
 
 def independent_columns(covariance: Float[Array, "d d"], kept: Bool[Array, " d"]) -> Bool[Array, " d"]:
@@ -156,16 +152,3 @@ def independent_columns(covariance: Float[Array, "d d"], kept: Bool[Array, " d"]
 
     start = jnp.asarray(rank_tolerance(covariance) / 8, covariance.dtype), variances * jnp.nan
     return kept & (lax.while_loop(failed, attempt, start)[1] < 0.5)
-
-
-def squared_norms(rows: Float[Array, "n d"], lower: Float[Array, "d d"]) -> Float[Array, " n"]:
-    """|lower @ row|² for each row. Panels skip most of a wide matrix's upper triangle."""
-    width = lower.shape[0]
-    if width <= FEW_COLUMNS:
-        # A handful of multiplications fuse into one loop, where a matrix product would not.
-        terms = [[rows[:, j] * lower[i, j] for j in range(i + 1)] for i in range(width)]
-        return jax.tree.reduce(jnp.add, [jax.tree.reduce(jnp.add, own) ** 2 for own in terms])
-    panels = min(4, max(1, width // 128))
-    edges = [width * i // panels for i in range(panels + 1)]
-    parts = [(matmul(rows[:, :stop], lower[start:stop, :stop].T) ** 2).sum(1) for start, stop in pairwise(edges)]
-    return jax.tree.reduce(jnp.add, parts)

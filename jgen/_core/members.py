@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jgen._core.entries import Entries, Tiles, spread_rows
 from jgen._core.kernels import group_gram, group_max, group_sum, group_sum_of, scatter_sum
-from jgen._core.linalg import careful_gram, gram, matmul
+from jgen._core.products import careful_gram, gram, matmul
 from jgen._core.wide import Real, Wide, difference, take_rows
 
 

@@ -11,8 +11,9 @@ from jaxtyping import Array, Float, Int
 
 from jgen._core.control import most_in_batch
 from jgen._core.entries import may_hold_non_finite
-from jgen._core.linalg import diagonal, matmul
+from jgen._core.linalg import diagonal
 from jgen._core.members import Members
+from jgen._core.products import matmul
 from jgen._core.special import divide
 from jgen._core.statistics import Statistic, take_classes
 from jgen._core.wide import Real, Wide, choose, difference, leading, take_rows, widen

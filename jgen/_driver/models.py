@@ -13,7 +13,7 @@ from jgen._classifiers.bayes import BayesRule, ClassPrior
 from jgen._classifiers.logistic.rule import Features, LinearRule
 from jgen._classifiers.summary import Summary, Widths
 from jgen._core.checks import cast_floats, finite, poison
-from jgen._core.linalg import matmul
+from jgen._core.products import matmul
 from jgen._core.statistics import as_values
 from jgen._driver.evaluation import Output as Output
 from jgen._driver.evaluation import evaluate, on_device

@@ -15,7 +15,7 @@ from jgen._core.special import any_true
 from jgen._core.statistics import merge_trees
 from jgen._driver.progress import tracked
 from jgen._driver.sources import Selection
-from jgen._driver.staging import aligned_empty, open_staged, padded, round_up
+from jgen._driver.staging import aligned, open_staged, padded, round_up
 from jgen._driver.workers import MOST_WORKERS, in_order, shared_devices
 
 Kernel = Callable[..., Any]
@@ -150,7 +150,7 @@ class HostRows(Rows):
             return run(0)
         output, failed = None, False
         for start, (values, bad) in zip(self.starts, self._each_block(run), strict=True):
-            output = aligned_empty((self.num_rows, *values.shape[1:]), values.dtype) if output is None else output
+            output = aligned((self.num_rows, *values.shape[1:]), values.dtype) if output is None else output
             output[start : start + self.size], failed = values, failed or bad
         return output, failed
 

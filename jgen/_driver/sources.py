@@ -13,12 +13,13 @@ import scipy.sparse
 from jgen._core.checks import is_traced
 from jgen._core.errors import DataError
 from jgen._core.wide import Wide
-from jgen._driver.staging import TILE_WIDTH, Packed, Uncast, joined, padded, round_up
+from jgen._driver.staging import TILE_WIDTH, Packed, Uncast, aligned, joined, padded, round_up
 from jgen._families.base import Input
 
 Selection = slice | np.ndarray
 
 _SPARSE_INPUTS = Input.COUNTS, Input.ADDENDS, Input.FEATURES
+_MANY_TILES = 2**15
 
 
 @dataclass
@@ -42,7 +43,7 @@ class Dense:
         return self.array.dtype
 
     def stage(self, rows: Selection, size: int, dtype: np.dtype) -> Any:
-        part = np.asarray(self.array[rows])
+        part = self._picked(rows, size)
         if self.kind is Input.SEQUENCES:
             return padded(part, (size, round_up(max(part.shape[1], TILE_WIDTH), bits=3)), dtype, -1)
         high = padded(part, (size, part.shape[1]), dtype)
@@ -52,6 +53,15 @@ class Dense:
         with np.errstate(invalid="ignore", over="ignore"):
             np.subtract(part, high[: len(part)], out=low[: len(part)], casting="same_kind")
         return Wide(high, low)  # type: ignore[arg-type]
+
+    def _picked(self, rows: Selection, size: int) -> np.ndarray:
+        """Scattered rows go straight into a block, which spares two copies."""
+        if isinstance(rows, slice) or not isinstance(self.array, np.ndarray) or not self.array.flags.c_contiguous:
+            return np.asarray(self.array[rows])
+        block = aligned((size, self.array.shape[1]), self.dtype)
+        np.take(self.array, rows, 0, block[: len(rows)], "clip")
+        block[len(rows) :] = 0
+        return block
 
     def whole(self, dtype: np.dtype) -> Any:
         if isinstance(self.array, jax.Array):
@@ -108,7 +118,8 @@ class Ragged:
         entries = slice(firsts[0], firsts[0] + starts[-1]) if isinstance(rows, slice) else _runs(firsts, lengths, 1)
         tiles = -(-lengths // TILE_WIDTH)
         tile_rows = np.repeat(np.arange(len(tiles), dtype=np.int32), tiles)
-        capacity = round_up(max(len(tile_rows) + 1, 64), bits=2)
+        # Padding costs a large block more than another compilation would.
+        capacity = round_up(max(len(tile_rows) + 1, 64), bits=4 if len(tile_rows) > _MANY_TILES else 2)
 
         def take(array: np.ndarray, dtype: Any) -> np.ndarray:
             if isinstance(entries, slice):

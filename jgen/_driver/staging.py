@@ -1,7 +1,7 @@
 """The forms in which rows cross to a device, and how a compiled program opens them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,10 +71,10 @@ def open_staged(x: Any) -> Any:
     return jax.tree.map(lambda node: node.open() if is_staged(node) else node, x, is_leaf=is_staged)
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An array that JAX's CPU back end can use without copying it."""
+def aligned(shape: tuple[int, ...], dtype: Any, allocate: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
+    """A new array that JAX's CPU back end can use without copying it."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    buffer = np.empty(size + _ALIGNMENT, np.uint8)
+    buffer = allocate(size + _ALIGNMENT, np.uint8)
     start = -buffer.ctypes.data % _ALIGNMENT
     return buffer[start : start + size].view(dtype).reshape(shape)
 
@@ -83,7 +83,7 @@ def padded(part: np.ndarray, shape: tuple[int, ...], dtype: Any, fill: int = 0) 
     """`part`, cast and padded to `shape`."""
     if part.shape == shape and part.dtype == dtype and part.flags.c_contiguous:
         return part
-    result = aligned_empty(shape, dtype) if part.size > 2**14 else np.empty(shape, dtype)
+    result = aligned(shape, dtype) if part.size > 2**14 else np.empty(shape, dtype)
     # A value that overflows becomes infinite, which the checks then report.
     with np.errstate(over="ignore", invalid="ignore"):
         result[tuple(map(slice, part.shape))] = part
@@ -96,7 +96,7 @@ def padded(part: np.ndarray, shape: tuple[int, ...], dtype: Any, fill: int = 0) 
 def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
     """A copy of `parts`, end to end, that needs no further copy to become a block."""
     shape = sum(map(len, parts)), *parts[0].shape[1:]
-    result = aligned_empty(shape, np.result_type(*{part.dtype for part in parts}))
+    result = aligned(shape, np.result_type(*{part.dtype for part in parts}))
     return np.concatenate(parts, out=result)
 
 

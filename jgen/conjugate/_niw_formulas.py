@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jgen._core.lapack import cholesky, invert_lower
-from jgen._core.linalg import Whitening, add_diagonal, diagonal, matmul, whiten
+from jgen._core.linalg import Whitening, add_diagonal, diagonal, whiten
 from jgen._core.moments import Moments
+from jgen._core.products import matmul
 from jgen._core.wide import Real, Wide, difference, widen
 from jgen.conjugate import _wishart
 from jgen.conjugate._data import moments

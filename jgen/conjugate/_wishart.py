@@ -47,27 +47,35 @@ def log_marginal(
     return gammas - (growth + added * (posterior_log_determinant + dimension * jnp.log(jnp.pi))) / 2
 
 
-def best_strength(eigenvalues: Float[Array, "k d"], added: Float[Array, " k"], dimension: Array) -> Array:
+def best_strength(
+    diagonal: Float[Array, "k d"], subdiagonal: Float[Array, "k d_less_1"], added: Float[Array, " k"], dimension: Array
+) -> Array:
     """The power of two that maximises `log_marginal`, summed over k scatter matrices.
 
-    The prior's scale is strength × target, and `eigenvalues`, ascending, are those of each scatter
-    matrix relative to the target. Terms free of the strength are left out, so that what remains is
-    of the size of the smaller of strength and `added`, and float32 can tell the candidates apart.
+    The prior's scale is strength × target. Each scatter matrix comes relative to the target and in
+    tridiagonal form, with its dropped columns last. Terms free of the strength are left out, so that what
+    remains is of the size of the smaller of strength and `added`, and float32 can tell the candidates apart.
     """
-    powers = jnp.arange(_WEAKEST_POWER, _STRONGEST_POWER + 1, dtype=eigenvalues.dtype)
-    kept = jnp.arange(eigenvalues.shape[1])[::-1] < dimension
-    offsets, values, n = _offsets(kept, eigenvalues)[None], jnp.maximum(eigenvalues, 0), added[:, None]
-    dimension = dimension.astype(eigenvalues.dtype)
+    powers = jnp.arange(_WEAKEST_POWER, _STRONGEST_POWER + 1, dtype=diagonal.dtype)
+    kept = jnp.arange(diagonal.shape[1]) < dimension
+    m, n, dimension = 2 ** powers[:, None], added[None], dimension.astype(diagonal.dtype)
+    fewer, more = jnp.minimum(m, n) / 2, jnp.maximum(m, n) / 2
 
-    def evidence(m: Array) -> Array:
-        fewer, more = jnp.minimum(m, n) / 2, jnp.maximum(m, n) / 2
-        gammas = jnp.subtract(*log_rising(jnp.stack([offsets + more, offsets + 0 * more]), fewer[None]))
-        fit = (m + dimension + 1) * jnp.log1p(values / m) + n * jnp.log1p((m - 1) / (values + 1))
-        return jnp.where(kept[None], gammas - fit / 2, 0).sum()
+    def eliminate(state: tuple[Array, ...], column: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
+        """The next pivot of scatter + m I, that of scatter + I, and their gap, which must not cancel."""
+        (pivot, unit_pivot, gap), (value, coupling, offset) = state, column
+        excess, unit_excess = (jnp.maximum(value - coupling * (coupling / own), 0) for own in (pivot, unit_pivot))
+        gap = jnp.maximum(m - 1 + (coupling / pivot) * (coupling / unit_pivot) * gap, m - 1 - unit_excess)
+        gammas = jnp.subtract(*log_rising(jnp.stack([offset + more, offset + 0 * more]), fewer[None]))
+        fit = (m + dimension + 1) * jnp.log1p(excess / m) + n * jnp.log1p(gap / (1 + unit_excess))
+        return (m + excess, 1 + unit_excess, gap), (gammas - fit / 2).sum(1)
 
+    ones = jnp.ones_like(diagonal, shape=more.shape)
+    columns = diagonal.T[:, None], jnp.pad(subdiagonal.T, ((1, 0), (0, 0)))[:, None], _offsets(kept, diagonal)
+    evidence = jnp.where(kept[:, None], lax.scan(eliminate, (ones, ones[:1], ones), columns)[1], 0).sum(0)
     # Rounding must not choose along a plateau. Where the data say nothing, one pseudo-observation wins.
     preference = jnp.where(added.sum() > 0, _TIE_BREAK * powers, -abs(powers))
-    return 2 ** powers[jnp.argmax(lax.map(evidence, 2**powers) + preference)]
+    return 2 ** powers[jnp.argmax(evidence + preference)]
 
 
 def _offsets(kept: Bool[Array, " d"], like: Array) -> Float[Array, " d"]:

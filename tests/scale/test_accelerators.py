@@ -10,7 +10,7 @@ import pytest
 from jax import lax
 
 import jgen
-from jgen._core import kernels, linalg
+from jgen._core import kernels, linalg, products
 from jgen._core.wide import widen
 from tests.scale.cases import CLASSES, every_family, every_input, gaussian_rows
 
@@ -41,7 +41,7 @@ def test_the_inspection_sees_each_fault():
         return jax.pure_callback(np.sin, jax.typeof(x), x).T @ x
 
     assert faults_of(lambda x: x.T @ x, X)["rounded products"]
-    assert faults_of(lambda x: linalg.matmul(x.T, x).astype(jnp.float64) * 2, X)["float64"]
+    assert faults_of(lambda x: products.matmul(x.T, x).astype(jnp.float64) * 2, X)["float64"]
     with pytest.raises((NotImplementedError, ValueError), match="callback"):
         faults_of(careless, X)
 
@@ -106,7 +106,7 @@ def test_scatter_matrices(run, grouped, monkeypatch, step_cells):
     deviations = X.astype(np.float64)[None] - centres[:, None]
     expected = np.einsum("kn,kni,knj->kij", shares, deviations, deviations)
     np.testing.assert_allclose(run(kernels.group_gram, X, widen(centres), groups, weights), expected, rtol=1e-5)
-    np.testing.assert_allclose(run(linalg.gram, X - 50, shares[0].astype(np.float32)), expected[0], rtol=1e-5)
+    np.testing.assert_allclose(run(products.gram, X - 50, shares[0].astype(np.float32)), expected[0], rtol=1e-5)
 
 
 def test_look_ups(run):

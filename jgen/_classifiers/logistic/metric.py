@@ -17,7 +17,8 @@ from jgen._classifiers.logistic.objective import open_rows
 from jgen._classifiers.logistic.problem import Parameters, Problem
 from jgen._core.entries import Tiles, dot, with_values
 from jgen._core.lapack import divide_by_lower
-from jgen._core.linalg import add_diagonal, einsum, gram, matmul, whiten_firmly
+from jgen._core.linalg import add_diagonal, whiten_firmly
+from jgen._core.products import einsum, gram, matmul
 from jgen._core.statistics import as_totals
 from jgen._core.wide import difference
 

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jgen._classifiers.logistic.problem import Parameters, Problem
 from jgen._core.lapack import eigh
-from jgen._core.linalg import matmul
+from jgen._core.products import matmul
 from jgen._core.special import divide
 
 _MOST_STEPS = 500

@@ -12,8 +12,9 @@ from jgen._classifiers.logistic.rule import Features, LinearRule
 from jgen._core.checks import poison
 from jgen._core.entries import Tiles, with_values
 from jgen._core.lapack import eigh
-from jgen._core.linalg import add_diagonal, independent_columns, matmul, whiten_firmly
+from jgen._core.linalg import add_diagonal, independent_columns, whiten_firmly
 from jgen._core.moments import Moments
+from jgen._core.products import matmul
 from jgen._core.special import divide, log
 from jgen._core.statistics import all_finite, as_totals
 from jgen._core.wide import Wide, widen

@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float
 from jgen._classifiers.block import faulty_rows
 from jgen._core.checks import Faults
 from jgen._core.entries import Tiles, dot, may_hold_non_finite, values_of
-from jgen._core.linalg import matmul
+from jgen._core.products import matmul
 from jgen._core.wide import Real, Wide, difference
 from jgen._families.base import Input, Reader
 

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.linalg import diagonal, independent_columns, matmul, whiten_firmly
+from jgen._core.linalg import diagonal, independent_columns, whiten_firmly
 from jgen._core.moments import Moments
+from jgen._core.products import matmul
 from jgen._core.special import divide
 from jgen._core.wide import Wide, choose, difference, widen
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jgen._core.control import most_in_batch
 from jgen._core.entries import dot, over_missing
 from jgen._core.kernels import over_classes
-from jgen._core.linalg import matmul, squared_norms
+from jgen._core.products import matmul, squared_norms
 from jgen._core.special import any_true
 from jgen._core.wide import Real, Wide, difference, leading, take_rows
 from jgen._families.base import Density

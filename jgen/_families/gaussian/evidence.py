@@ -4,8 +4,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jgen._core.lapack import eigenvalues
-from jgen._core.linalg import matmul, whiten_firmly
+from jgen._core.linalg import whiten_firmly
 from jgen._core.moments import Moments
+from jgen._core.products import matmul
 from jgen._core.special import log
 from jgen._core.wide import difference
 from jgen._families.gaussian.prior import Belief, free_rows, rows_behind, updated

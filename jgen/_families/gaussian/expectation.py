@@ -6,10 +6,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jgen._core.checks import Faults
-from jgen._core.linalg import diagonal, matmul
+from jgen._core.linalg import diagonal
 from jgen._core.members import HardMembers, Members
 from jgen._core.moments import Layout, Moments
 from jgen._core.patterns import Incomplete
+from jgen._core.products import matmul
 from jgen._core.special import any_true, divide
 from jgen._core.wide import Real, Wide, choose, difference, leading, take_rows, widen
 from jgen._families.base import Density, Family, Input, Method

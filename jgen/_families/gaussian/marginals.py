@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jgen._core.linalg import firmed, matmul, whiten
+from jgen._core.linalg import firmed, whiten
 from jgen._core.patterns import Incomplete, by_pattern
+from jgen._core.products import matmul
 from jgen._core.wide import Real, Wide, difference, leading, take_rows
 from jgen._families.base import Density
 from jgen._families.gaussian.densities import FullDensity, GaussianDensity, TiedDensity, filled

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.lapack import eigh
-from jgen._core.linalg import add_diagonal, diagonal, each_matrix, einsum, whiten_firmly
+from jgen._core.lapack import tridiagonal
+from jgen._core.linalg import add_diagonal, diagonal, each_matrix, whiten_firmly
 from jgen._core.moments import Moments
+from jgen._core.products import matmul
 from jgen._core.special import divide
 from jgen._families.gaussian.columns import Columns, pooled_scatter
 from jgen.conjugate import NormalInverseWishart, _wishart
@@ -67,18 +68,15 @@ def tuned(data: Moments, columns: Columns, kept: Bool[Array, " d"], strength: Ar
     if data.layout == "tied" and strength is not None:
         pooled_strength = strength
     else:
-        scale = jnp.where(kept, lax.rsqrt(unit), 0)
-        pooled_strength = _best(eigh(scatter * scale[None] * scale[:, None])[0][None], free.sum(keepdims=True), kept)
+        inverse = jnp.diag(jnp.where(kept, lax.rsqrt(unit), 0))
+        pooled_strength = _best_strength(scatter[None], free.sum(keepdims=True), inverse, kept)
     if data.layout == "tied":
         return _flat_on_means(data, jnp.diag(pooled_strength * unit), pooled_strength)
 
     pooled = add_diagonal(scatter, pooled_strength * unit) / (data.count.value.sum() + pooled_strength)
     if strength is None:
         inverse = whiten_firmly(lax.stop_gradient(pooled), kept).matrix
-        relative = each_matrix(
-            lambda own: eigh(einsum("ai,...ij,bj->...ab", inverse, own, inverse))[0], data.scatter.high
-        )
-        strength = _best(relative, free, kept)
+        strength = _best_strength(data.scatter.high, free, inverse, kept)
     return _flat_on_means(data, strength * pooled, strength)
 
 
@@ -87,8 +85,13 @@ def free_rows(count: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.maximum(count - 1, 0)
 
 
-def _best(eigenvalues: Float[Array, "k d"], free: Float[Array, " k"], kept: Array) -> Array:
-    return _wishart.best_strength(eigenvalues, lax.stop_gradient(free), kept.sum())
+def _best_strength(
+    scatters: Float[Array, "k d d"], free: Float[Array, " k"], inverse: Float[Array, "d d"], kept: Bool[Array, " d"]
+) -> Float[Array, ""]:
+    """`inverse` whitens the target."""
+    scatters, free, inverse = lax.stop_gradient((scatters, free, inverse[jnp.argsort(~kept)]))
+    relative = each_matrix(lambda own: tridiagonal(matmul(matmul(inverse, own), inverse.T)), scatters)
+    return _wishart.best_strength(*relative, free, kept.sum())
 
 
 def _flat_on_means(data: Moments, scale: Array, strength: Array) -> Belief:

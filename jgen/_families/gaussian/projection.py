@@ -4,7 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jgen._core.linalg import matmul
+from jgen._core.products import matmul
 from jgen._core.special import divide
 from jgen._core.wide import Real, Wide, difference
 from jgen._families.gaussian.densities import TiedDensity

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jgen._core.lapack import cholesky
-from jgen._core.linalg import matmul
 from jgen._core.moments import Moments
 from jgen._core.patterns import Incomplete, by_pattern
+from jgen._core.products import matmul
 from jgen._core.wide import take_rows
 from jgen._families.gaussian.columns import Dependence
 from jgen._families.gaussian.densities import GaussianDensity, TiedDensity

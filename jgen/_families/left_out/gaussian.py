@@ -9,8 +9,8 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jgen._core.linalg import matmul
 from jgen._core.moments import Moments
+from jgen._core.products import matmul
 from jgen._core.special import divide
 from jgen._core.wide import difference, leading, take_rows
 from jgen._families.base import Method
