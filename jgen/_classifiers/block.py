@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jgen._core.control import most_in_batch
 from jgen._core.entries import any_in_row, values_of, zero_rows
 from jgen._core.members import HardMembers, Members, SoftMembers
 from jgen._core.special import any_true
@@ -72,4 +73,4 @@ def _without_junk(reader: Reader, x: Any, weightless: Bool[Array, " n"], faulty:
         huge = any_in_row(own, abs(values) > jnp.finfo(values.dtype).max ** 0.4)
         return zero_rows(own, weightless & (faulty | huge))
 
-    return jax.tree.map(clean, reader.inputs(), x)
+    return lax.cond(most_in_batch(any_true(weightless)), lambda: jax.tree.map(clean, reader.inputs(), x), lambda: x)

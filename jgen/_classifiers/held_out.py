@@ -10,7 +10,8 @@ from jgen._classifiers.block import Block, faulty_rows, open_block
 from jgen._classifiers.summary import Summary
 from jgen._core.checks import cast_floats
 from jgen._core.members import HardMembers
-from jgen._core.special import log, log_softmax
+from jgen._core.rowwise import log_softmax
+from jgen._core.special import log
 from jgen._core.statistics import as_values
 from jgen._families.base import Method
 from jgen._families.left_out import LeftOut, log_likelihood_without

@@ -47,13 +47,14 @@ class Imputer(eqx.Module):
     summary: Summary
     keys: tuple[str, ...] = eqx.field(static=True)
 
-    def apply(self, x: Any) -> Float[Array, "n 2 d"]:
-        """The rows as sums of two floats."""
-        rows, missing = _imputed(self.rule, x, self.keys), jnp.isnan(leading(part_at(x, self.keys)))
+    def apply(self, x: Any) -> Float[Array, "n words d"]:
+        """The rows, as sums of two floats if they came so."""
+        own = part_at(x, self.keys)
+        rows, missing = _imputed(self.rule, x, self.keys), jnp.isnan(leading(own))
         density, moments = (part_at(tree, self.keys) for tree in (self.rule.density, self.summary.statistics))
         if isinstance(density, Correlated):
-            rows = Dependence.of(moments, density.kept).restored(rows, missing)
-        return jnp.stack([rows.high, rows.low], 1)
+            rows = Dependence.of(moments, density.kept).restored(rows, lambda: missing)
+        return jnp.stack([rows.high, rows.low], 1) if isinstance(own, Wide) else rows.high[:, None]
 
 
 class ExpectedProjection(eqx.Module):

@@ -7,23 +7,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jgen._core.products import matmul
-from jgen._core.special import any_true, log_softmax, row_max, row_sum
+from jgen._core.rowwise import log_softmax, row_argmax, row_max, row_softmax, row_sum
+from jgen._core.special import any_true
 
 
 def logits(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
     scores = rule.logits(x)
-    bad = any_true(~(scores < jnp.inf), 1) | (scores.max(1) == -jnp.inf)
-    return jnp.where(bad[:, None], jnp.nan, scores), bad
+    # A CPU's maximum can drop a NaN.
+    bad = ~jnp.isfinite(row_max(scores)) | jnp.isnan(row_sum(jnp.where(scores < 0, 0, scores)))
+    return jnp.where(bad, jnp.nan, scores), bad[:, 0]
 
 
 def probabilities(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
-    scores = rule.logits(x)
-    top = jax.lax.stop_gradient(row_max(scores))
-    odds = jnp.exp(scores - top)
-    total = row_sum(odds)
-    # XLA's CPU compiler can fold exp of a NaN constant into a number, so NaN is put back last.
-    bad = jnp.isnan(total) | ~jnp.isfinite(top)
-    return jnp.where(bad, jnp.nan, odds / total), bad[:, 0]
+    return row_softmax(rule.logits(x))
 
 
 def log_probabilities(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
@@ -34,7 +30,7 @@ def log_probabilities(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Arra
 def labels(rule: Any, x: Any) -> tuple[Int[Array, " n"], Bool[Array, " n"]]:
     """An integer cannot be NaN, so a row without a prediction gets −1."""
     scores, bad = logits(rule, x)
-    return jnp.where(bad, -1, scores.argmax(1)), bad
+    return jnp.where(bad, -1, row_argmax(scores)), bad
 
 
 def log_likelihood(rule: Any, x: Any) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
@@ -52,8 +48,8 @@ def decisions(rule_and_costs: tuple[Any, Float[Array, "k a"]], x: Any) -> tuple[
     costs = costs.astype(jax.tree.leaves(x)[0].dtype)
     # What every action costs in a class decides nothing, and could swamp what does.
     risks = matmul(probabilities(rule, x)[0], costs - costs.min(1, keepdims=True))
-    bad = any_true(jnp.isnan(risks), 1)
-    return jnp.where(bad, -1, risks.argmin(1)), bad
+    bad = jnp.isnan(row_sum(risks))[:, 0]
+    return jnp.where(bad, -1, row_argmax(-risks)), bad
 
 
 def projected(transform: Any, x: Any) -> tuple[Float[Array, "n ..."], Bool[Array, " n"]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +13,10 @@ from jaxtyping import Array, Bool, Float, Int
 from jgen._core.control import most_in_batch
 from jgen._core.kernels import lookup_sum, over_classes, scatter_sum
 from jgen._core.products import matmul
+from jgen._core.special import any_true, log_rising
 from jgen._core.wide import Wide, leading, take_rows
+
+_FEWEST_LEVELS, _MOST_LEVELS, _USES_OF_A_TERM = 8, 256, 16
 
 
 @jax.tree_util.register_dataclass
@@ -77,14 +81,47 @@ def dot(x: Entries, table: Float[Array, "d k"]) -> Float[Array, "n k"]:
     return matmul(x, table)
 
 
-def sum_terms(x: Entries, term: Callable[[Array, Any], Array], parameters: Any) -> Float[Array, "n k"]:
-    """Σ_j term(x[i, j], parameters[c, j]) for row i and class c. `term` must vanish at 0."""
+Term = Callable[[Array, Any], Array]
 
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def sum_terms(term: Term, x: Entries, parameters: Any) -> Float[Array, "n k"]:
+    """Σ_j term(x[i, j], parameters[c, j]) for row i and class c. `term` must vanish at 0.
+
+    Where the entries are small whole numbers and far outnumber the columns, each distinct term is worked out once.
+    """
+    counts = values_of(x)
+    levels = min(_MOST_LEVELS, counts.size // (_USES_OF_A_TERM * x.shape[1]))
+    if levels < _FEWEST_LEVELS:
+        return _term_by_term(term, x, parameters)
+
+    def from_table() -> Array:
+        distinct = jnp.arange(levels, dtype=counts.dtype)[None, None]
+        table = term(distinct, jax.tree.map(lambda own: own[:, :, None], parameters))
+        cells = columns_of(x) * levels + counts.astype(jnp.int32)
+        return collect_rows(x, lookup_sum(table.reshape(len(table), -1).T, cells, jnp.ones_like(counts)))
+
+    unlisted = most_in_batch(any_true(counts != jnp.clip(jnp.floor(counts), 0, levels - 1)))
+    return lax.cond(unlisted, lambda: _term_by_term(term, x, parameters), from_table)
+
+
+@sum_terms.defjvp
+def _sum_terms_jvp(term: Term, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    return jax.jvp(partial(_term_by_term, term), primals, tangents)
+
+
+def _term_by_term(term: Term, x: Entries, parameters: Any) -> Float[Array, "n k"]:
     def for_class(own: Any) -> Array:
         columns = x.columns if isinstance(x, Tiles) else jnp.arange(x.shape[1])[None]
         return row_sums(x, term(values_of(x), take_rows(own, columns)))
 
     return over_classes(for_class, parameters, values_of(x).size)
+
+
+def log_factorial(counts: Float[Array, "r c"]) -> Float[Array, "r c"]:
+    """log Γ(count + 1). As one long column, the counts share one table of terms."""
+    one = jnp.ones((1, 1), counts.dtype)
+    return sum_terms(lambda count, own: log_rising(own, count), counts.reshape(-1, 1), one).reshape(counts.shape)
 
 
 def may_hold_non_finite(x: Entries | Wide) -> Bool[Array, ""]:
@@ -102,6 +139,13 @@ def lagged(x: Entries, values: Int[Array, "r c"], lag: int) -> Int[Array, "r c"]
 
 def zero_missing(x: Entries) -> Entries:
     return with_values(x, jnp.where(jnp.isnan(values_of(x)), 0, values_of(x)))
+
+
+def over_observed(x: Entries, function: Callable[[Entries], Array]) -> Array:
+    """`function(zero_missing(x))`, without copying a complete dense block."""
+    if isinstance(x, Tiles):
+        return function(zero_missing(x))
+    return lax.cond(most_in_batch(may_hold_non_finite(x)), lambda: function(zero_missing(x)), lambda: function(x))
 
 
 def over_missing(x: Entries, linear: Callable[[Entries], Array]) -> Array:

@@ -27,8 +27,8 @@ def scatter_sum(values: Float[Array, " n *rest"], index: Int[Array, " n"], size:
 def _in_lanes(scatter: Callable[[Array, int], Array], index: Int[Array, " n"], size: int) -> Array:
     """A scatter adds in sequence, which drifts in float32, so short runs of rows go to separate lanes."""
     n = len(index)
-    lanes = max(1, n // max(_LANE_LENGTH, 32 * size))
-    lane = jnp.arange(n, dtype=index.dtype) // max(1, -(-n // lanes))
+    shift = max(_LANE_LENGTH, 32 * size).bit_length() - 1
+    lanes, lane = max(1, -(-n >> shift)), jnp.arange(n, dtype=index.dtype) >> min(shift, 31)
     sums = scatter(jnp.where((index >= 0) & (index < size), lane * size + index, -1), lanes * size)
     sums = sums.reshape(lanes, size, *sums.shape[1:])
     return jax.tree.reduce(jnp.add, list(sums)) if lanes <= _FUSED_COLUMNS else sums.sum(0)

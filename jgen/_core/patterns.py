@@ -11,10 +11,13 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jgen._core.control import most_in_batch
+from jgen._core.products import matmul
+from jgen._core.rowwise import row_max
 from jgen._core.special import any_true
 from jgen._core.wide import take_rows
 
-_TILE = 16
+_TILE = 32
+_EXACT_BITS = 24
 
 Prepare = Callable[[Any, Bool[Array, " d"], Int[Array, ""]], tuple[Callable[[Any], Array], Array]]
 """From parameters, a pattern and a group: a function of such rows, and a term that each adds to its group."""
@@ -44,24 +47,27 @@ def by_pattern(prepare: Prepare, parameters: Any, block: Incomplete, outputs: Ar
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _grouped(prepare: Prepare, parameters: Any, block: Incomplete, outputs: Array, totals: Array) -> Any:
-    n = len(outputs)
-    order, edges, weights = _runs(block)
+    n, (order, starts, lengths, weights) = len(outputs), _runs(block)
+    size, rows = min(n, _TILE), take_rows(block.rows, order)
 
     def for_pattern(number: Array, results: tuple[Array, Array]) -> tuple[Array, Array]:
-        start, stop = edges[number], edges[number + 1]
+        start, length = starts[number], lengths[number]
         missing, group = take_rows((block.missing, block.groups), take_rows(order, start))
         apply, term = prepare(parameters, missing, group)
 
         def for_tile(tile: Array, outputs: Array) -> Array:
-            places = start + tile * _TILE + jnp.arange(_TILE, dtype=jnp.int32)
-            rows = jnp.where(places < stop, take_rows(order, places), n)
-            return outputs.at[rows].set(apply(take_rows(block.rows, rows)), mode="drop")
+            first = jnp.minimum(start + tile * size, n - size)
+            own, before = jax.tree.map(lambda part: lax.dynamic_slice_in_dim(part, first, size), (rows, outputs))
+            places = first - start + lax.broadcasted_iota(jnp.int32, before.shape, 0)
+            after = jnp.where((places >= 0) & (places < length), apply(own), before)
+            return lax.dynamic_update_slice_in_dim(outputs, after, first, 0)
 
-        outputs = lax.fori_loop(jnp.int32(0), most_in_batch(-(-(stop - start) // _TILE)), for_tile, results[0])
+        outputs = lax.fori_loop(jnp.int32(0), most_in_batch(-(-length // size)), for_tile, results[0])
         return outputs, results[1].at[group].add(weights[number] * term)
 
-    patterns = (edges[1:] > edges[:-1]).sum(dtype=jnp.int32)
-    return lax.fori_loop(jnp.int32(0), most_in_batch(patterns), for_pattern, (outputs, totals))
+    patterns = most_in_batch((lengths > 0).sum(dtype=jnp.int32))
+    outputs, totals = lax.fori_loop(jnp.int32(0), patterns, for_pattern, (take_rows(outputs, order), totals))
+    return take_rows(outputs, jnp.zeros_like(order).at[order].set(jnp.arange(n, dtype=order.dtype))), totals
 
 
 @_grouped.defjvp
@@ -86,18 +92,40 @@ def _row_by_row(prepare: Prepare, parameters: Any, block: Incomplete, outputs: A
     return lax.fori_loop(0, len(outputs), step, (outputs, totals))
 
 
-def _runs(block: Incomplete) -> tuple[Int[Array, " n"], Int[Array, " n_plus_1"], Float[Array, " n"]]:
-    """An order that puts equal patterns together and complete rows last, each run's edges, and its weight."""
-    n, d = block.missing.shape
-    incomplete = any_true(block.missing, 1)
-    # One hashed key sorts faster than d exact ones. A collision splits a run and changes no result.
-    salts = np.random.default_rng(0).integers(2**32, size=d + 1, dtype=np.uint32)
-    key = jnp.where(block.missing, salts[None, 1:], 0).sum(1, dtype=jnp.uint32)
-    key += block.groups.astype(jnp.uint32) * salts[0]
-    position = jnp.arange(n, dtype=jnp.int32)
-    order = lax.sort((jnp.where(incomplete, key >> 1, np.uint32(2**31)), position), num_keys=1)[1]
-    missing, groups, weights, live = take_rows((block.missing, block.groups, block.weights, incomplete), order)
-    changed = any_true(missing != jnp.roll(missing, 1, 0), 1) | (groups != jnp.roll(groups, 1)) | (position == 0)
-    runs = jnp.where(live, jnp.cumsum(changed, dtype=jnp.int32) - 1, -1)
+class _Runs(NamedTuple):
+    """In `order`, equal patterns lie together. Each run of incomplete rows has a start, a length and a weight."""
+
+    order: Int[Array, " n"]
+    starts: Int[Array, " n"]
+    lengths: Int[Array, " n"]
+    weights: Float[Array, " n"]
+
+
+def _runs(block: Incomplete) -> _Runs:
+    n = len(block.missing)
+    words, position = _packed(block.missing), jnp.arange(n, dtype=jnp.int32)
+    incomplete = row_max(words)[:, 0] > 0
+    keys = jnp.where(incomplete[:, None], jnp.concatenate([words, block.groups.astype(jnp.int32)[:, None]], 1), 0)
+
+    def changes(keys: Int[Array, "n w"]) -> Bool[Array, " n"]:
+        return row_max(keys != jnp.roll(keys, 1, 0))[:, 0] | (position == 0)
+
+    def by_key() -> Array:
+        # One hashed key sorts faster than several exact ones. A collision splits a run and changes no result.
+        salts = np.random.default_rng(0).integers(2**31, size=(1, keys.shape[1]), dtype=np.int32) | 1
+        return lax.sort(((keys * salts).sum(1, dtype=jnp.int32), position), num_keys=1)[1]
+
+    scattered = most_in_batch(changes(keys).sum(dtype=jnp.int32) * _TILE > n)
+    order = lax.cond(scattered, by_key, lambda: position + 0 * keys[:, 0])
+    keys, weights, live = take_rows((keys, block.weights, incomplete), order)
+    runs = jnp.where(live, jnp.cumsum(changes(keys) & live, dtype=jnp.int32) - 1, -1)
     lengths = jax.ops.segment_sum(jnp.ones_like(runs), runs, n)
-    return order, jnp.pad(jnp.cumsum(lengths, dtype=jnp.int32), (1, 0)), jax.ops.segment_sum(weights, runs, n)
+    starts = jnp.where(lengths > 0, jax.ops.segment_min(position, runs, n), 0)
+    return _Runs(order, starts, lengths, jax.ops.segment_sum(weights, runs, n))
+
+
+def _packed(missing: Bool[Array, "n d"]) -> Int[Array, "n w"]:
+    """Each row's pattern as the bits of a few integers. A product is the quickest way to add them up."""
+    word, bit = np.divmod(np.arange(missing.shape[1]), _EXACT_BITS)
+    places = jax.nn.one_hot(word, word[-1] + 1, dtype=jnp.float32) * np.float32(2.0**bit)[:, None]
+    return matmul(missing.astype(jnp.float32), places).astype(jnp.int32)

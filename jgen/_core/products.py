@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jgen._core.float64 import in_float64
-from jgen._core.special import FEW_COLUMNS
+from jgen._core.rowwise import FEW_COLUMNS
 
 # The default rounds float32 operands to TF32 on a GPU and to bfloat16 on a TPU.
 matmul = partial(jnp.matmul, precision="highest")

@@ -2,12 +2,10 @@
 
 from functools import reduce
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 STIRLING_FROM = 20.0
-FEW_COLUMNS = 8
 
 
 def divide(a: ArrayLike, b: ArrayLike) -> Float[Array, "..."]:
@@ -24,15 +22,6 @@ def log(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 def any_true(mask: Bool[Array, "..."], axis: int | None = None) -> Bool[Array, "..."]:
     """`mask.any(axis)`. XLA's CPU back end vectorises a float reduction but not a boolean one."""
     return mask.astype(jnp.float32).sum(axis) > 0
-
-
-def row_sum(x: Float[Array, "n k"]) -> Float[Array, "n 1"]:
-    """A CPU reduces a short axis slowly, so a few columns are added one by one."""
-    return reduce(jnp.add, jnp.split(x, x.shape[1], 1)) if x.shape[1] <= FEW_COLUMNS else x.sum(1, keepdims=True)
-
-
-def row_max(x: Float[Array, "n k"]) -> Float[Array, "n 1"]:
-    return reduce(jnp.maximum, jnp.split(x, x.shape[1], 1)) if x.shape[1] <= FEW_COLUMNS else x.max(1, keepdims=True)
 
 
 def log_rising(a: Array, n: Array) -> Float[Array, "..."]:
@@ -52,19 +41,3 @@ def log_rising(a: Array, n: Array) -> Float[Array, "..."]:
 def stirling_remainder(a: Array) -> Array:
     square = (1 / a) ** 2
     return (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / a
-
-
-@jax.custom_jvp
-def log_softmax(logits: Float[Array, "*batch k"]) -> Float[Array, "*batch k"]:
-    """Normalised log-probabilities, exact in both tails: the winner's is −1e-20 rather than 0."""
-    shifted = logits - logits.max(-1, keepdims=True)
-    winners = shifted == 0
-    ties = winners.astype(logits.dtype).sum(-1, keepdims=True) - 1
-    rest = jnp.where(winners, 0, jnp.exp(shifted)).sum(-1, keepdims=True)
-    return shifted - jnp.log1p(rest + ties)
-
-
-@log_softmax.defjvp
-def _log_softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    result, (tangent,) = log_softmax(*primals), tangents
-    return result, tangent - (jnp.exp(result) * tangent).sum(-1, keepdims=True)

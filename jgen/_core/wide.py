@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
 
@@ -69,4 +70,9 @@ def choose(condition: Bool[Array, "..."], a: Wide, b: Wide) -> Wide:
 
 def take_rows(x: Any, index: Array) -> Any:
     """Rows of an array or a `Wide`. An index past the end reads the last row."""
+    if index.ndim == 0:
+        # A CPU copies a slice several times as fast as it gathers one.
+        return jax.tree.map(
+            lambda part: lax.dynamic_index_in_dim(part, index, 0, False, allow_negative_indices=False), x
+        )
     return jax.tree.map(lambda part: jnp.take(part, index, axis=0, mode="clip"), x)

@@ -10,7 +10,6 @@ from jaxtyping import Array
 
 from jgen._classifiers import outputs
 from jgen._classifiers.bayes import BayesRule
-from jgen._classifiers.block import Block
 from jgen._classifiers.missing import ExpectedProjection, Imputer, correlated_parts, marginalising
 from jgen._classifiers.summary import Widths
 from jgen._core.checks import is_traced, transforming
@@ -18,19 +17,17 @@ from jgen._core.control import surely_false
 from jgen._core.errors import DataError
 from jgen._driver import diagnosis
 from jgen._driver.dataset import Dataset, check_widths, unlabelled
+from jgen._driver.holes import has_missing, in_pattern_order
 from jgen._driver.placement import fetch
-from jgen._driver.rows import HostRows, Kernel, kernel, run_block
-from jgen._driver.staging import round_up
-from jgen._driver.workers import in_order, precision_of
+from jgen._driver.rows import HostRows, Kernel, Rows, kernel
+from jgen._driver.workers import one_blas_thread, precision_of
 from jgen._families.base import Reader
 from jgen._families.gaussian.projection import Projection
-from jgen._families.product import part_at
 
 Output = Callable[[Any, Any], tuple[Array, Array]]
 
 # Beyond this many numbers, reading the model no longer weighs against computing with it.
 _MOST_MODEL_CELLS = 2**20
-_FEWEST_ROWS = 256
 # The outputs that take a sparse cell split over several entries, unless the method is predictive.
 _LINEAR = outputs.labels, outputs.probabilities, outputs.log_probabilities, outputs.logits
 
@@ -62,15 +59,15 @@ def evaluate(model: Fitted, output: Output, x: Any, rule: Any = None) -> Any:
         rows = data.rows(cells, num_classes)
         if transforming() and not surely_false(has_missing(data)):
             rule = _for_missing_cells(rule, model)
-        values, failed = rows.map(kernel(output, rule))
+        if isinstance(rule, Imputer) and correlated_parts(data.reader):
+            values, failed = _by_pattern(data, rows, kernel(output, rule))
+        else:
+            values, failed = rows.map(kernel(output, rule))
+            # Complete rows never pay for compiling the marginals.
+            if not transforming() and failed and correlated_parts(data.reader):
+                values, failed = _by_pattern(data, rows, kernel(output, _for_missing_cells(rule, model)), values)
         if is_traced(failed) or not failed:
             return values
-        # Complete rows never pay for compiling the marginals.
-        if not transforming() and correlated_parts(data.reader):
-            again = kernel(output, _for_missing_cells(rule, model))
-            values, failed = _repair(rows, again, np.array(values)) if isinstance(rows, HostRows) else rows.map(again)
-            if not failed:
-                return values
         diagnosis.raise_for_entries(data, fitting=False)
     if any(np.isnan(leaf).any() for leaf in jax.tree.leaves(model.rule)):
         raise DataError("The model is NaN: its fit failed under a transformation. Fit outside it to see why.")
@@ -79,17 +76,6 @@ def evaluate(model: Fitted, output: Output, x: Any, rule: Any = None) -> Any:
         'For counts and categories, use method="mean" with alpha above 0.',
         {"row": int(_unanswered(fetch(values)).argmax())},
     )
-
-
-def has_missing(data: Dataset) -> Any:
-    """Whether a tied or full Gaussian has a missing cell: a bool, or a traced one."""
-    found: Any = False
-    for keys in correlated_parts(data.reader):
-        array = part_at(data.x, keys).array
-        if array.dtype.kind not in "biu":
-            # The largest value is NaN if any is.
-            found |= jnp.isnan(array).any() if isinstance(array, jax.Array) else bool(np.isnan(array.max()))
-    return found
 
 
 def on_device(values: Any) -> Array:
@@ -113,19 +99,11 @@ def _unanswered(values: np.ndarray) -> np.ndarray:
     return (np.isnan(values) if values.dtype.kind == "f" else values == -1).reshape(len(values), -1).any(1)
 
 
-def _repair(rows: HostRows, compute: Kernel, values: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Compute again only the rows that have no answer."""
-    lacking = np.flatnonzero(_unanswered(values))
-    size = min(rows.size, round_up(max(len(lacking), _FEWEST_ROWS)))
-    pieces = [lacking[start : start + size] for start in range(0, len(lacking), size)]
-
-    def run(piece: np.ndarray) -> np.ndarray:
-        return np.asarray(run_block(kernel(_of_rows, compute), rows.stage(piece, size)))[: len(piece)]
-
-    for piece, found in zip(pieces, in_order(run, pieces, rows.workers), strict=True):
-        values[piece] = found
-    return values, bool(_unanswered(values).any())
-
-
-def _of_rows(compute: Kernel, block: Block) -> Array:
-    return compute(block.x)[0]
+def _by_pattern(data: Dataset, rows: Rows, compute: Kernel, earlier: Any = None) -> tuple[Any, Any]:
+    """`rows.map(compute)` for incomplete rows. On the host, those that `earlier` answered are left alone."""
+    if not isinstance(rows, HostRows):
+        return rows.map(compute)
+    values = None if earlier is None else np.array(earlier)
+    lacking = np.arange(data.num_rows) if values is None else np.flatnonzero(_unanswered(values))
+    with one_blas_thread():
+        return rows.only(in_pattern_order(data, lacking)).map(compute, values)

@@ -26,16 +26,17 @@ def impute(model: Fitted, summary: Summary, x: Any) -> Any:
     found = {keys: evaluate(model, outputs.projected, x, Imputer(model.rule, summary, keys)) for keys in gaussians}
     result = map_parts(lambda _, own: own, family, x)
     with precision_of(model.dtype):
-        for keys, halves in found.items():
+        for keys, words in found.items():
             if not keys:
-                return _joined(halves, x)
-            part_at(result, keys[:-1])[keys[-1]] = _joined(halves, part_at(x, keys))
+                return _joined(words, x)
+            part_at(result, keys[:-1])[keys[-1]] = _joined(words, part_at(x, keys))
     return result
 
 
-def _joined(halves: Any, x: Any) -> Any:
-    if isinstance(x, jax.Array) or is_traced(halves):
-        return jnp.asarray(halves).sum(1)
-    given = numbers(x, "x")
-    high, low = np.asarray(halves).swapaxes(0, 1)
-    return np.where(np.isnan(given), np.add(high, low, dtype=np.result_type(given, high)), given)
+def _joined(words: Any, x: Any) -> Any:
+    if isinstance(x, jax.Array) or is_traced(words):
+        return jnp.asarray(words).sum(1)
+    given, words = numbers(x, "x"), np.asarray(words)
+    if words.shape[1] == 1 and given.dtype == words.dtype:
+        return np.require(words[:, 0], requirements="W")
+    return np.where(np.isnan(given), words.sum(1, np.result_type(given, words)), given)

@@ -19,11 +19,11 @@ from jgen._core.checks import transforming
 from jgen._core.control import fixed_point, iterate, most_in_batch, surely_false
 from jgen._driver import diagnosis
 from jgen._driver.dataset import Dataset
-from jgen._driver.evaluation import has_missing
+from jgen._driver.holes import has_missing, in_pattern_order
 from jgen._driver.logistic import ConvergenceWarning
-from jgen._driver.pipeline import check_summary, checked_options, merge, summarize_unchecked, summary_cells
-from jgen._driver.rows import Rows, kernel
-from jgen._driver.workers import precision_of
+from jgen._driver.pipeline import check_summary, checked_options, merge, summarize_data, summary_cells
+from jgen._driver.rows import HostRows, Rows, kernel
+from jgen._driver.workers import one_blas_thread, precision_of
 from jgen._families.base import Family, Method
 
 _MOST_STEPS = 500
@@ -53,7 +53,8 @@ def summarize_incomplete(
         summary, faults = _first_summary(family, observed, method)
         if not transforming():
             diagnosis.raise_for_estimate(family, faults)
-        summary, movement = _converge(family, one_pass, method, summary, earlier)
+        with one_blas_thread():
+            summary, movement = _converge(family, one_pass, method, summary, earlier)
         if not transforming() and movement > _NOTABLE_MOVEMENT:
             message = (
                 f"EM has not converged after {_MOST_STEPS} steps: an estimate still moves by {movement:.1e} "
@@ -91,9 +92,9 @@ def expected_summary(data: Dataset, method: Method, earlier: Summary | None = No
     family, incomplete = data.reader, has_missing(data)
     assert isinstance(family, Family)
     if surely_false(incomplete):
-        return _after(earlier, summarize_unchecked(data) if transforming() else _checked_pass(data, family))
+        return _after(earlier, summarize_data(data))
     if not transforming():
-        return summarize_incomplete(family, partial(_checked_pass, data), method=method, earlier=earlier)
+        return summarize_incomplete(family, _passes_over(data), method=method, earlier=earlier)
     return _summarize_traced(family, traceable_rows(data), incomplete, earlier, data.num_classes, method)
 
 
@@ -109,11 +110,23 @@ def _rows(kind: type, settings: tuple[Any, ...], arrays: Any) -> Rows:
     return kind(arrays, *settings)
 
 
-def _checked_pass(data: Dataset, family: Family) -> Summary:
-    data = dataclasses.replace(data, reader=family)
-    summary = summarize_unchecked(data)
-    check_summary(summary, data)
-    return summary
+def rows_for_em(data: Dataset, incomplete: bool, output_cells: int = 0) -> Rows:
+    """Concrete rows, made ready for many passes."""
+    rows = data.rows(summary_cells(data)[0], output_cells)
+    if incomplete and isinstance(rows, HostRows):
+        rows = rows.only(in_pattern_order(data, np.arange(data.num_rows)))
+    return rows.reusable()
+
+
+def _passes_over(data: Dataset) -> Callable[[Family], Summary]:
+    rows = rows_for_em(data, incomplete=True)
+
+    def one_pass(family: Family) -> Summary:
+        summary = rows.reduce(kernel(summarize_block, family, static=(data.num_classes,)))
+        check_summary(summary, dataclasses.replace(data, reader=family))
+        return summary
+
+    return one_pass
 
 
 @partial(jax.jit, static_argnums=(4, 5))

@@ -37,11 +37,7 @@ def summarize(family: Family, x: Any, y: Any, *, weights: Any = None, num_classe
     `y` holds integers in [0, k) or soft labels [n, k]. `num_classes` is read from a concrete `y`.
     A weight counts a row that many times, and a row of weight 0 may hold anything.
     """
-    data = training_data(family, x, y, weights, num_classes)
-    summary = summarize_unchecked(data)
-    if not transforming():
-        check_summary(summary, data)
-    return summary
+    return summarize_data(training_data(family, x, y, weights, num_classes))
 
 
 def merge(*summaries: Summary, axis_name: Hashable | None = None, across_hosts: bool = False) -> Summary:
@@ -99,6 +95,13 @@ def summary_cells(data: Dataset) -> tuple[int, int]:
             "Number labels and codes 0, 1, 2, …, or choose a smaller model."
         )
     return cells, class_cells
+
+
+def summarize_data(data: Dataset) -> Summary:
+    summary = summarize_unchecked(data)
+    if not transforming():
+        check_summary(summary, data)
+    return summary
 
 
 def summarize_unchecked(data: Dataset) -> Summary:

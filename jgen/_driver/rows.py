@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -88,7 +88,10 @@ class Rows(abc.ABC):
 
 @dataclass
 class HostRows(Rows):
-    """Rows in host memory or mapped from disk. Blocks have few sizes, so programs are reused."""
+    """Rows in host memory or mapped from disk. Blocks have few sizes, so programs are reused.
+
+    With `chosen`, only those rows are visited, in that order.
+    """
 
     x: Any
     y: np.ndarray | None
@@ -97,6 +100,7 @@ class HostRows(Rows):
     num_rows: int
     row_cells: int
     fixed_cells: int
+    chosen: np.ndarray | None = None
     resident: list[Block] | None = None
 
     def __post_init__(self) -> None:
@@ -125,7 +129,13 @@ class HostRows(Rows):
     def block(self, start: int) -> Block:
         if self.resident is not None:
             return self.resident[start // self.size]
-        return self.stage(slice(start, start + self.size), self.size)
+        return self.stage(self._selection(slice(start, start + self.size)), self.size)
+
+    def _selection(self, places: Selection) -> Selection:
+        return places if self.chosen is None else self.chosen[places]
+
+    def only(self, rows: np.ndarray) -> "HostRows":
+        return replace(self, num_rows=len(rows), chosen=rows, resident=None)
 
     def partial_results(self, summarize: Kernel) -> Iterator[Any]:
         return self._each_block(lambda start: run_block(summarize, self.block(start)))
@@ -138,26 +148,28 @@ class HostRows(Rows):
             total = merge_totals(jax.block_until_ready(total), result)
         return total
 
-    def map(self, compute: Kernel) -> tuple[Any, Any]:
+    def map(self, compute: Kernel, output: np.ndarray | None = None) -> tuple[Any, Any]:
+        """Each result goes to its row's own place, in `output` if that is given."""
+
         def run(start: int) -> tuple[np.ndarray, bool]:
             values, failed = map_block(compute, self.block(start))
             return np.asarray(values)[: self.num_rows - start], bool(np.asarray(failed))
 
-        if self.size == self.num_rows:
+        if len(self.starts) == 1 and self.chosen is None:
+            if self.size > self.num_rows:
+                return run(0)
             values, failed = map_block(compute, self.block(0))
             return values, np.asarray(failed)
-        if len(self.starts) == 1:
-            return run(0)
-        output, failed = None, False
+        failed = False
         for start, (values, bad) in zip(self.starts, self._each_block(run), strict=True):
             output = aligned((self.num_rows, *values.shape[1:]), values.dtype) if output is None else output
-            output[start : start + self.size], failed = values, failed or bad
+            output[self._selection(slice(start, start + self.size))], failed = values, failed or bad
         return output, failed
 
     def fold_batches(self, step: Kernel, carry: Any, batch_size: int, key: PRNGKeyArray) -> Any:
         order = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(self.num_rows)
         for start in range(0, self.num_rows, batch_size):
-            batch = self.stage(np.sort(order[start : start + batch_size]), batch_size)
+            batch = self.stage(self._selection(np.sort(order[start : start + batch_size])), batch_size)
             carry = run_block(step, batch, jax.block_until_ready(carry))
         return carry
 

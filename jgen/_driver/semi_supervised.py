@@ -1,5 +1,6 @@
 """`fit_em`: learning from rows with and without labels."""
 
+import contextlib
 import operator
 import warnings
 from collections.abc import Callable
@@ -22,14 +23,15 @@ from jgen._core.control import fixed_point, iterate, surely_false
 from jgen._core.errors import DataError
 from jgen._core.wide import Wide
 from jgen._driver.dataset import Dataset
-from jgen._driver.evaluation import has_missing
-from jgen._driver.incomplete import expecting, summarize_incomplete, traceable_rows
+from jgen._driver.holes import has_missing
+from jgen._driver.incomplete import expecting, rows_for_em, summarize_incomplete, traceable_rows
 from jgen._driver.logistic import ConvergenceWarning
 from jgen._driver.models import Classifier
-from jgen._driver.pipeline import check_summary, checked_options, estimate_checked, summary_cells, training_data
+from jgen._driver.pipeline import check_summary, checked_options, estimate_checked, training_data
 from jgen._driver.placement import fetch
 from jgen._driver.rows import Rows, kernel
 from jgen._driver.sources import numbers
+from jgen._driver.workers import one_blas_thread
 from jgen._families.base import Family, Method
 
 _maximize = jax.jit(maximize, static_argnums=3)
@@ -98,9 +100,10 @@ def fit_em(
     if transforming():
         summary, info = _run_traced(settings, traceable_rows(data, 2 * data.num_classes))
         return estimate_checked(family, summary, method, class_prior), info
-    rows = data.rows(summary_cells(data)[0], 2 * data.num_classes).reusable()
+    rows = rows_for_em(data, settings.incomplete, 2 * data.num_classes)
     tolerant = replace(data, reader=missing.skipping(settings.family))
-    summary, info = _run(settings, rows, partial(check_summary, data=tolerant))
+    with one_blas_thread() if settings.incomplete else contextlib.nullcontext():
+        summary, info = _run(settings, rows, partial(check_summary, data=tolerant))
     model = estimate_checked(family, summary, method, class_prior)
     if not info.converged:
         message = f"EM has not converged after {info.steps} steps. Raise max_steps."

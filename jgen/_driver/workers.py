@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from jgen._core.checks import transforming
 
@@ -22,8 +22,8 @@ Result = TypeVar("Result")
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 MOST_WORKERS = min(8, _CORES)
-# The limit is the whole process's, so overlapping uses could restore each other's setting.
-_BLAS_LIMIT = threading.Lock()
+# The limit on BLAS threads is the whole process's, so the first user sets it and the last one lifts it.
+_blas_lock, _blas_limit, _blas_users = threading.Lock(), contextlib.ExitStack(), set[object]()
 
 
 shared_devices: ContextVar[tuple[Any, ...]] = ContextVar("shared_devices", default=())
@@ -73,12 +73,27 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int
 
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Between factorisations, idle BLAS threads spin on the cores that XLA's products need."""
+    """For many small factorisations. Between them, idle BLAS threads spin on the cores that XLA needs."""
+    user = object()
+    with _blas_lock:
+        if not _blas_users:
+            _blas_limit.enter_context(_blas().limit(limits=1))
+        _blas_users.add(user)
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users.remove(user)
+            if not _blas_users:
+                _blas_limit.close()
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
     # JAX loads SciPy's LAPACK only when it first compiles a factorisation.
     import scipy.linalg  # noqa: F401
 
-    with _BLAS_LIMIT, threadpool_limits(1, "blas"):
-        yield
+    return ThreadpoolController().select(user_api="blas")
 
 
 def precision_of(dtype: Any) -> contextlib.AbstractContextManager[Any]:

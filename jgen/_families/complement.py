@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jgen._core.checks import Faults
-from jgen._core.entries import Entries, dot, zero_missing
+from jgen._core.entries import Entries, dot, over_observed
 from jgen._core.members import Members
 from jgen._core.special import divide
 from jgen._families.base import Density, Family, Input, Method
@@ -23,7 +23,7 @@ class ComplementScores(Density):
 
     def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
         weights = self.weights - self.weights.mean(0, keepdims=True) if relative else self.weights
-        return dot(zero_missing(x), weights.T)
+        return over_observed(x, lambda seen: dot(seen, weights.T))
 
 
 class Complement(Family):

@@ -1,14 +1,13 @@
 """Rows of counts that share one probability vector, such as the words of a document."""
 
+from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax.scipy.special import gammaln
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jgen._core.checks import Faults, positive
-from jgen._core.entries import Entries, dot, row_sums, sum_terms, values_of, zero_missing
+from jgen._core.entries import Entries, dot, log_factorial, over_observed, row_sums, sum_terms, values_of, zero_missing
 from jgen._core.members import Members
 from jgen._core.special import log_rising
 from jgen._families.base import Density, DensityGivenLength, Family, Input, Method
@@ -30,9 +29,8 @@ class MultinomialDensity(DensityGivenLength):
     table: LogTable
 
     def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
-        x = zero_missing(x)
-        result = self.table.total(lambda table: dot(x, table), relative)
-        return result if relative else result + _log_arrangements(x)[:, None]
+        result = over_observed(x, lambda seen: self.table.total(partial(dot, seen), relative))
+        return result if relative else result + _log_arrangements(zero_missing(x))[:, None]
 
     def sample_of_lengths(
         self, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: Int[Array, " n"], longest: int
@@ -50,7 +48,7 @@ class DirichletMultinomialDensity(DensityGivenLength):
     def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
         x, alpha = zero_missing(x), self.posterior.concentration
         length = row_sums(x, values_of(x))[:, None]
-        result = sum_terms(x, lambda count, own: log_rising(own, count), alpha)
+        result = sum_terms(lambda count, own: log_rising(own, count), x, alpha)
         result -= log_rising(alpha.sum(1)[None], length)
         return result if relative else result + _log_arrangements(x)[:, None]
 
@@ -82,7 +80,7 @@ class Multinomial(Family):
         return count_faults(x)
 
     def summarize(self, x: Entries, members: Members) -> dict[str, Float[Array, "k d"]]:
-        return {"counts": members.sum(zero_missing(x))}
+        return {"counts": over_observed(x, members.sum)}
 
     def estimate(self, statistics: dict[str, Array], method: Method) -> tuple[Density, Faults]:
         if method == "predictive":
@@ -112,4 +110,4 @@ def _draw_counts(key: PRNGKeyArray, chances: Float[Array, "n d"], lengths: Int[A
 
 def _log_arrangements(x: Entries) -> Float[Array, " n"]:
     values = values_of(x)
-    return gammaln(row_sums(x, values) + 1) - row_sums(x, jnp.where(values == 0, 0, gammaln(values + 1)))
+    return log_factorial(row_sums(x, values)[:, None])[:, 0] - row_sums(x, log_factorial(values))

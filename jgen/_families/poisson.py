@@ -1,14 +1,25 @@
 """Independent columns of event counts."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import gammaln, xlogy
+from jax.scipy.special import xlogy
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jgen._core.checks import Faults, positive
-from jgen._core.entries import Entries, dot, over_missing, row_sums, sum_terms, values_of, zero_missing
+from jgen._core.entries import (
+    Entries,
+    dot,
+    log_factorial,
+    over_missing,
+    over_observed,
+    row_sums,
+    sum_terms,
+    values_of,
+    zero_missing,
+)
 from jgen._core.members import Members
 from jgen._core.special import divide, log_rising
 from jgen._core.wide import take_rows
@@ -31,7 +42,7 @@ class PoissonDensity(Density):
     table: LogTable
 
     def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
-        events = self.table.total(lambda table: dot(zero_missing(x), table), relative)
+        events = over_observed(x, lambda seen: self.table.total(partial(dot, seen), relative))
         return events + _without_events(x, -self.rates, relative)
 
     def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> Float[Array, "n d"]:
@@ -49,7 +60,7 @@ class NegativeBinomialDensity(Density):
         def beyond_zero(count: Array, own: Gamma) -> Array:
             return log_rising(own.shape, count) - count * jnp.log1p(own.rate)
 
-        events = sum_terms(zero_missing(x), beyond_zero, self.posterior)
+        events = sum_terms(beyond_zero, zero_missing(x), self.posterior)
         one = jnp.ones_like(self.posterior.rate)
         return events + _without_events(x, self.posterior.log_marginal_of_totals(0 * one, one), relative)
 
@@ -83,7 +94,7 @@ class Poisson(Family):
 
     def summarize(self, x: Entries, members: Members) -> dict[str, Float[Array, "k d"]]:
         exposure = members.count()[:, None] - over_missing(x, members.sum)
-        return {"events": members.sum(zero_missing(x)), "exposure": without_noise(exposure, members.count())}
+        return {"events": over_observed(x, members.sum), "exposure": without_noise(exposure, members.count())}
 
     def estimate(self, statistics: dict[str, Array], method: Method) -> tuple[Density, Faults]:
         posterior = self.posterior(statistics)
@@ -141,5 +152,4 @@ def _without_events(x: Entries, log_zero: Float[Array, "k d"], relative: bool) -
     result = log_zero.sum(1)[None] - over_missing(x, lambda missing: dot(missing, log_zero.T))
     if relative:
         return result
-    counts = values_of(zero_missing(x))
-    return result - row_sums(x, jnp.where(counts == 0, 0, gammaln(counts + 1)))[:, None]
+    return result - row_sums(x, log_factorial(values_of(zero_missing(x))))[:, None]

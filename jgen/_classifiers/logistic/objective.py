@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jgen._classifiers.block import Block, open_block
 from jgen._classifiers.logistic.problem import Parameters, Problem
 from jgen._classifiers.logistic.rule import Features, linear_scores
-from jgen._core.special import row_max, row_sum
+from jgen._core.rowwise import row_max, row_sum
 from jgen._core.statistics import as_totals
 
 

@@ -1,11 +1,13 @@
 """What the moments say about each column over all classes: its centre, its units, whether it matters."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jgen._core.control import most_in_batch
 from jgen._core.linalg import diagonal, independent_columns, whiten_firmly
 from jgen._core.moments import Moments
 from jgen._core.products import matmul
@@ -83,10 +85,14 @@ class Dependence(NamedTuple):
         matrix = jnp.where(dependent[None], slopes, jnp.diag(kept.astype(slopes.dtype)))
         return Dependence(columns.centre, matrix, dependent)
 
-    def restored(self, x: Wide, cells: Bool[Array, "#n d"]) -> Wide:
-        """`x`, with those of `cells` that are dependent worked out from the rest of their row."""
-        implied = self.centre[None].plus(matmul(difference(x, self.centre[None]), self.matrix))
-        return choose(cells & self.dependent[None], implied, x)
+    def restored(self, x: Wide, cells: Callable[[], Bool[Array, "#n d"]]) -> Wide:
+        """`x`, with those of `cells()` that are dependent worked out from the rest of their row."""
+
+        def worked_out() -> Wide:
+            implied = self.centre[None].plus(matmul(difference(x, self.centre[None]), self.matrix))
+            return choose(cells() & self.dependent[None], implied, x)
+
+        return lax.cond(most_in_batch(self.dependent.any()), worked_out, lambda: x)
 
 
 def _standard_spread(moments: Moments, columns: Columns) -> Float[Array, "d d"]:

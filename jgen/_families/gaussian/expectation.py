@@ -83,7 +83,7 @@ class Expecting(Family):
         shifts, uncertainty = regress(covariances, self.kept, block)
         x = choose(missing, centres.plus(shifts), widen(x))
         # A dropped column follows the imputed ones, or it would no longer depend on them.
-        x = self.dependence.restored(x, missing | any_true(missing & self.kept[None], 1)[:, None])
+        x = self.dependence.restored(x, lambda: missing | any_true(missing & self.kept[None], 1)[:, None])
         spread = self.dependence.matrix[None]
         uncertainty = matmul(matmul(spread.mT, uncertainty), spread)
         moments = Moments.of(x, members, self.family.layout)

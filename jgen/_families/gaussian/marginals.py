@@ -79,9 +79,10 @@ def regress(
     def prepare(parameters: tuple[Array, Array], missing: Array, group: Array) -> tuple[Any, Array]:
         covariance, kept = take_rows(parameters[0], group), parameters[1]
         inverse = whiten(covariance, kept & ~missing).matrix
-        loadings = matmul(inverse, jnp.where(kept[:, None] & missing[None], covariance, 0))
-        uncertainty = jnp.where(missing[:, None] & missing[None], covariance, 0) - matmul(loadings.T, loadings)
-        return lambda gaps: matmul(matmul(gaps, inverse.T), loadings), uncertainty
+        loadings = matmul(jnp.where(missing[:, None] & kept[None], covariance, 0), inverse.T)
+        uncertainty = jnp.where(missing[:, None] & missing[None], covariance, 0) - matmul(loadings, loadings.T)
+        slopes = matmul(loadings, inverse)
+        return lambda gaps: matmul(gaps, slopes.T), uncertainty
 
     block = block._replace(missing=block.missing & kept[None])
     totals = jnp.zeros_like(block.rows, shape=covariances.shape)
