@@ -13,7 +13,15 @@ LAYERS = [
     "conjugate",
     "_families",
     "_classifiers",
-    "_driver",
+    "_driver.storage",
+    "_driver.rows",
+    "_driver.data",
+    "_driver.prediction",
+    "_driver.models",
+    "_driver.fitting",
+    "_driver.logistic",
+    "_driver.validation",
+    "_driver.streaming",
     "_tables",
     "_files",
     "_api",
@@ -21,7 +29,16 @@ LAYERS = [
     "sklearn",
     "_cli",
 ]
-MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path.parent != PACKAGE or path.stem == "_api"]
+OUTSIDE = {"__init__.py", "__main__.py", "_driver/__init__.py"}
+MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path.relative_to(PACKAGE).as_posix() not in OUTSIDE]
+
+
+def layer_of(name):
+    return next((layer for layer in LAYERS if f"{name}.".startswith(f"jgen.{layer}.")), None)
+
+
+def own_layer(path):
+    return layer_of(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts))
 
 
 def imported_layers(path):
@@ -30,22 +47,19 @@ def imported_layers(path):
             names = [f"{node.module}.{alias.name}" for alias in node.names]
         else:
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        for package, _, rest in (name.partition(".") for name in names):
-            if package == "jgen":
-                first = rest.partition(".")[0]
-                yield first if first in LAYERS else "_api"
+        yield from (layer_of(name) or "_api" for name in names if name.partition(".")[0] == "jgen")
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_down(layer):
-    paths = [path for path in MODULES if path.relative_to(PACKAGE).parts[0].removesuffix(".py") == layer]
+    paths = [path for path in MODULES if own_layer(path) == layer]
     assert paths
     above = set(LAYERS[LAYERS.index(layer) + 1 :])
     assert {str(path): found for path in paths if (found := above & set(imported_layers(path)))} == {}
 
 
 def test_every_module_is_in_a_layer():
-    assert {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in MODULES} == set(LAYERS)
+    assert [path for path in MODULES if own_layer(path) is None] == []
 
 
 def test_the_core_imports_no_extra():

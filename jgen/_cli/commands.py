@@ -15,7 +15,7 @@ from jgen._cli.interrupts import unwinding
 from jgen._cli.reports import note
 from jgen._cli.text import counted
 from jgen._core.errors import DataError
-from jgen._driver.progress import tracked
+from jgen._driver.rows.progress import tracked
 from jgen._driver.storage import replacing
 from jgen._files import load, save
 from jgen._tables.assessment import Scores, cross_validate, split

@@ -1,10 +1,12 @@
 """Branches that skip their work under `vmap` too, and iterations that can be differentiated."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.flatten_util import ravel_pytree
@@ -36,13 +38,22 @@ def surely_false(flag: Any) -> bool:
         return False
 
 
-def iterate(step: Callable[[State], State], going: Callable[[State], Any], state: State) -> State:
-    """Apply `step` while `going`: in Python, unless a transformation needs one compiled loop."""
+def iterate(
+    step: Callable[[State], State],
+    going: Callable[[State], Any],
+    state: State,
+    watch: Callable[[Iterator[State]], Iterator[State]] = iter,
+) -> State:
+    """Apply `step` while `going`: in Python, where `watch` sees the states pass, or as one loop if transformed."""
     if transforming():
         return lax.while_loop(going, step, state)
-    while going(state):
-        state = step(state)
-    return state
+
+    def states(state: State) -> Iterator[State]:
+        yield state
+        while np.asarray(going(state)):
+            yield (state := step(state))
+
+    return deque(watch(states(state)), maxlen=1).pop()
 
 
 def fixed_point(

@@ -29,3 +29,7 @@ class DataError(ValueError):
 
 class NoEstimateError(DataError):
     """The data are valid, but the estimate that was asked for does not exist."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit stopped short of an optimum, or has none."""

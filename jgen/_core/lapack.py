@@ -81,17 +81,6 @@ def tridiagonal(matrix: Matrices) -> tuple[Float[Array, "*batch d"], Float[Array
 
 
 @jax.custom_jvp
-def eigenvalues(matrix: Matrices) -> Float[Array, "*batch d"]:
-    return eigh(matrix)[0]
-
-
-@eigenvalues.defjvp
-def _eigenvalues_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    values, vectors = eigh(*primals)
-    return values, (vectors * matmul(tangents[0], vectors)).sum(-2)
-
-
-@jax.custom_jvp
 def invert_lower(lower: Matrices) -> Matrices:
     return _solve_left(lower, jnp.zeros_like(lower) + _identity(lower))
 

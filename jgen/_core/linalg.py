@@ -43,23 +43,23 @@ def rank_tolerance(matrix: Matrices) -> float:
 
 def each_matrix(function: Callable[[Array], Any], matrices: Matrices) -> Any:
     """A batched `function`. On a CPU one wide matrix fits the cache, where a stack of them does not."""
-    if not _is_wide_stack(matrices):
+    if not is_wide_stack(matrices):
         return function(matrices)
     return lax.platform_dependent(cpu=lambda: lax.map(function, matrices), default=lambda: function(matrices))
 
 
-def _is_wide_stack(matrices: Matrices) -> bool:
+def is_wide_stack(matrices: Matrices) -> bool:
     return matrices.ndim == 3 and matrices.shape[-1] >= WIDE
 
 
 def whiten(covariance: Matrices, kept: Bool[Array, " d"]) -> Whitening:
     """Factorise the `kept` rows and columns. The test for singularity ignores each column's units."""
-    return each_matrix(lambda own: _whiten(_is_wide_stack(covariance), own, kept), covariance)
+    return each_matrix(lambda own: _whiten(is_wide_stack(covariance), own, kept), covariance)
 
 
 def whiten_firmly(covariance: Matrices, kept: Bool[Array, " d"]) -> Whitening:
     """`whiten(firmed(covariance))`."""
-    return each_matrix(lambda own: _whiten_firmly(_is_wide_stack(covariance), own, kept), covariance)
+    return each_matrix(lambda own: _whiten_firmly(is_wide_stack(covariance), own, kept), covariance)
 
 
 def firmed(covariance: Matrices, kept: Bool[Array, " d"]) -> Matrices:

@@ -127,5 +127,5 @@ def _runs(block: Incomplete) -> _Runs:
 def _packed(missing: Bool[Array, "n d"]) -> Int[Array, "n w"]:
     """Each row's pattern as the bits of a few integers. A product is the quickest way to add them up."""
     word, bit = np.divmod(np.arange(missing.shape[1]), _EXACT_BITS)
-    places = jax.nn.one_hot(word, word[-1] + 1, dtype=jnp.float32) * np.float32(2.0**bit)[:, None]
+    places = jax.nn.one_hot(word, word[-1] + 1, dtype=jnp.float32) * (1 << bit).astype(np.float32)[:, None]
     return matmul(missing.astype(jnp.float32), places).astype(jnp.int32)

@@ -34,7 +34,7 @@ def log_rising(a: Array, n: Array) -> Float[Array, "..."]:
     series = (big - 0.5 - jnp.where(small, shift, 0).astype(big.dtype)) * jnp.log1p(growth) + n * (jnp.log(big + n) - 1)
     series += stirling_remainder(big + n) - stirling_remainder(big)
     # With 1 + growth in each factor, their product cannot underflow for a large `n`.
-    factors = [(a + i) / (a + i + n) * (1 + growth) for i in range(shift)]
+    factors = [(a + i) / ((a + i + n) / (1 + growth)) for i in range(shift)]
     return series + jnp.where(small, jnp.log(reduce(jnp.multiply, factors)), 0)
 
 

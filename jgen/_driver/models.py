@@ -15,12 +15,11 @@ from jgen._classifiers.summary import Summary, Widths
 from jgen._core.checks import cast_floats, finite, poison
 from jgen._core.products import matmul
 from jgen._core.statistics import as_values
-from jgen._driver.evaluation import Output as Output
-from jgen._driver.evaluation import evaluate, on_device
-from jgen._driver.imputation import impute
-from jgen._driver.methods import transformable
-from jgen._driver.sampling import sample
-from jgen._driver.workers import precision_of
+from jgen._driver.prediction.evaluation import evaluate, on_device
+from jgen._driver.prediction.imputation import impute
+from jgen._driver.prediction.methods import transformable
+from jgen._driver.prediction.sampling import sample
+from jgen._driver.rows.workers import precision_of
 from jgen._families.base import Density, Family, Method, Reader
 from jgen._families.gaussian import Gaussian
 from jgen._families.gaussian.densities import TiedDensity

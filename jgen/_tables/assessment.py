@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Int
 
-from jgen._driver.metrics import Calibration
+from jgen._driver.validation.metrics import Calibration
 from jgen._tables.cells import Batch, coded, num_rows, select
 from jgen._tables.classifier import TableClassifier
 from jgen._tables.encoder import Vocabulary, encode, extend

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from jgen._classifiers.reindex import Columns, Levels, Move, Symbols, reindex
 from jgen._classifiers.summary import Summary
 from jgen._core.errors import DataError
-from jgen._driver.workers import precision_of
+from jgen._driver.rows.workers import precision_of
 from jgen._families.base import Family
 from jgen._families.categorical import Categorical
 from jgen._families.gaussian import Gaussian

@@ -11,11 +11,11 @@ import numpy as np
 from jgen._classifiers.contrast import column_moments
 from jgen._classifiers.summary import Summary
 from jgen._core.errors import DataError
-from jgen._driver.incomplete import summarize_incomplete
-from jgen._driver.logistic import fit_logistic
+from jgen._driver.fitting.incomplete import summarize_incomplete
+from jgen._driver.fitting.pipeline import estimate, merge, summarize
+from jgen._driver.logistic.fit import fit_logistic
 from jgen._driver.models import Classifier, LogisticClassifier
-from jgen._driver.pipeline import estimate, merge, summarize
-from jgen._driver.stream_logistic import fit_logistic_stream
+from jgen._driver.streaming.logistic import fit_logistic_stream
 from jgen._families.base import Family
 from jgen._tables.cells import NUMERIC, Batch, coded
 from jgen._tables.classifier import TableClassifier

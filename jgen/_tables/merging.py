@@ -6,8 +6,8 @@ from dataclasses import asdict, replace
 
 import jax
 
+from jgen._driver.fitting.pipeline import estimate
 from jgen._driver.models import Classifier
-from jgen._driver.pipeline import estimate
 from jgen._tables.classifier import TableClassifier
 from jgen._tables.running import Running
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jgen._classifiers.summary import Summary
 from jgen._core.errors import DataError
-from jgen._driver.pipeline import merge, summarize
+from jgen._driver.fitting.pipeline import merge, summarize
 from jgen._tables.cells import Batch, coded, missing_rows
 from jgen._tables.encoder import Encoder, Vocabulary, encode, extend, positions
 from jgen._tables.labels import in_order, with_labels

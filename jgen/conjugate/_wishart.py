@@ -71,8 +71,10 @@ def best_strength(
         return (m + excess, 1 + unit_excess, gap), (gammas - fit / 2).sum(1)
 
     ones = jnp.ones_like(diagonal, shape=more.shape)
+    start: tuple[Array, ...] = ones, ones[:1], ones
+    columns: tuple[Array, ...]
     columns = diagonal.T[:, None], jnp.pad(subdiagonal.T, ((1, 0), (0, 0)))[:, None], _offsets(kept, diagonal)
-    evidence = jnp.where(kept[:, None], lax.scan(eliminate, (ones, ones[:1], ones), columns)[1], 0).sum(0)
+    evidence = jnp.where(kept[:, None], lax.scan(eliminate, start, columns)[1], 0).sum(0)
     # Rounding must not choose along a plateau. Where the data say nothing, one pseudo-observation wins.
     preference = jnp.where(added.sum() > 0, _TIE_BREAK * powers, -abs(powers))
     return 2 ** powers[jnp.argmax(evidence + preference)]

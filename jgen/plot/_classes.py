@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from matplotlib.axes import Axes
 
-from jgen._driver.metrics import class_numbers
 from jgen._driver.models import Classifier, LogisticClassifier, Model
-from jgen._driver.sources import read
+from jgen._driver.rows.sources import read
+from jgen._driver.validation.metrics import class_numbers
 from jgen._families.base import Input
 from jgen._families.gaussian.densities import DiagonalDensity, GaussianDensity, TiedDensity
 from jgen.plot._style import INK, LITERAL, axes, colours, legend, names

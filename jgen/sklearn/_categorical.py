@@ -9,8 +9,8 @@ from sklearn.utils import Tags
 
 from jgen._classifiers.summary import Summary
 from jgen._core.errors import DataError
-from jgen._driver.dataset import Dataset
-from jgen._driver.staging import round_up
+from jgen._driver.data.dataset import Dataset
+from jgen._driver.rows.staging import round_up
 from jgen._families.base import Family
 from jgen._families.categorical import Categorical, LevelCounts
 from jgen.sklearn._counts import Discrete, family_of

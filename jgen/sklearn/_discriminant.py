@@ -13,7 +13,7 @@ from jgen._classifiers import outputs, scores
 from jgen._classifiers.summary import Summary
 from jgen._core.checks import fraction
 from jgen._core.errors import DataError
-from jgen._driver.fit import fit
+from jgen._driver.fitting.fit import fit
 from jgen._families.gaussian.projection import Projection
 from jgen.sklearn._estimator import Batch
 from jgen.sklearn._gaussian import gaussian, methods_for

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from jgen._classifiers.summary import Summary
-from jgen._driver.pipeline import estimate
+from jgen._driver.fitting.pipeline import estimate
 from jgen._families.base import Family
 from jgen._tables import cells
 from jgen._tables.encoder import Encoder

@@ -17,9 +17,9 @@ from sklearn.utils.validation import validate_data
 
 from jgen._classifiers import outputs, scores
 from jgen._core.errors import DataError
-from jgen._driver import sources
-from jgen._driver.evaluation import Output, evaluate
-from jgen._driver.labels import read_weights
+from jgen._driver.data.labels import read_weights
+from jgen._driver.prediction.evaluation import Output, evaluate
+from jgen._driver.rows import sources
 from jgen.sklearn import _labels
 from jgen.sklearn._state import State, fitted
 

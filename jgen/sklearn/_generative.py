@@ -12,15 +12,15 @@ from jaxtyping import Float
 from jgen._classifiers import scores
 from jgen._classifiers.summary import Summary
 from jgen._core.checks import non_negative
-from jgen._driver.dataset import Dataset
-from jgen._driver.models import Classifier
-from jgen._driver.pipeline import (
+from jgen._driver.data.dataset import Dataset
+from jgen._driver.fitting.pipeline import (
     check_summary,
     estimate_checked,
     merge,
     summarize_unchecked,
     training_data,
 )
+from jgen._driver.models import Classifier
 from jgen._families.base import Method
 from jgen.sklearn import _labels
 from jgen.sklearn._estimator import Batch, Estimator, needs_float64

@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from jgen._classifiers import outputs
 from jgen._core.checks import fraction, non_negative
 from jgen._core.errors import DataError
-from jgen._driver import logistic
+from jgen._driver.logistic import fit as logistic
 from jgen.sklearn._estimator import Batch, Estimator, needs_float64
 from jgen.sklearn._state import State, fitted
 

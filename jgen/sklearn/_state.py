@@ -11,9 +11,9 @@ from jaxtyping import Float
 from jgen._classifiers.summary import Summary
 from jgen._core.errors import NoEstimateError
 from jgen._core.wide import Wide
+from jgen._driver.fitting.pipeline import estimate
 from jgen._driver.models import Classifier
-from jgen._driver.pipeline import estimate
-from jgen._driver.workers import precision_of
+from jgen._driver.rows.workers import precision_of
 from jgen._families.base import Family, Method
 
 Value = TypeVar("Value")

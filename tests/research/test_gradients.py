@@ -166,3 +166,34 @@ def test_gradients_match_finite_differences(model, situation, x64):
         found[name] = sum(jax.tree.leaves(jax.tree.map(np.vdot, gradient, direction)))
     assert found == pytest.approx(expected, rel=1e-5, abs=1e-6)
     assert abs(expected["weights"]) > 1e-4
+
+
+def logistic_outputs(a, x, y):
+    weights = 1 + a[1] * jnp.arange(ROWS, dtype=float) / ROWS
+    options = {"l2": a[0], "weights": weights, "tolerance": 1e-13, "standard_errors": True}
+    model, info = jgen.fit_logistic(x, y, num_classes=2, **options)
+    errors = info.standard_errors
+    return jnp.stack([model.weights[1, 0], info.objective, info.log_likelihood, errors.weights[1, 0], errors.bias[1]])
+
+
+def evidence(a, x, y):
+    family = jgen.Gaussian("full", prior=NormalInverseWishart(jnp.zeros(3), 1.0, 4 + a[0], a[1] * jnp.eye(3)))
+    return jgen.fit(family, x, y, num_classes=2, weights=jnp.ones(ROWS)).log_evidence()[None]
+
+
+@pytest.mark.parametrize("outputs", [logistic_outputs, evidence])
+def test_first_and_second_derivatives_match_finite_differences(outputs, x64):
+    y = np.arange(ROWS) % 2
+    x, start, direction = draw(np.random.default_rng(0), "linear", y), np.array([1.5, 0.7]), np.array([1.0, 0.6])
+
+    def along(t):
+        return outputs(start + t * direction, x, y)
+
+    def with_slope(t):
+        return along(t), jax.jacrev(along)(t)
+
+    run = jax.jit(lambda t: jax.jvp(with_slope, (t,), (1.0,)))
+    (middle, slope), (_, bend) = run(0.0)
+    before, after = (run(t)[0][0] for t in (-1e-3, 1e-3))
+    np.testing.assert_allclose(slope, (after - before) / 2e-3, rtol=1e-5)
+    np.testing.assert_allclose(bend, (after - 2 * middle + before) / 1e-6, rtol=1e-3)

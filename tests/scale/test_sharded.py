@@ -9,7 +9,8 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jgen
-from jgen._driver import rows
+from jgen._driver.rows import base as rows
+from jgen._driver.rows import host
 from tests.scale.cases import CLASSES, assert_moments, assert_same_summary, every_family, every_input, gaussian_rows
 
 TIED = jgen.Gaussian("tied")
@@ -185,7 +186,7 @@ def test_host_arrays_use_every_local_device(monkeypatch):
         used.update(jax.tree.leaves(result)[0].devices())
         return result
 
-    monkeypatch.setattr(rows, "run_block", watched)
+    monkeypatch.setattr(host, "run_block", watched)
     with jgen.local_devices():
         model = jgen.fit(TIED, x, y)
         probabilities = model.predict_proba(x)

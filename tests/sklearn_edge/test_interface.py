@@ -2,6 +2,8 @@
 
 import datetime
 import pickle
+import pkgutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -247,3 +249,8 @@ def test_a_parameter_that_cannot_be_honoured_raises(kind, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         model.fit(np.floor(X), Y)
     assert vars(model) == vars(kind(**options))
+
+
+def test_the_classes_in_released_pickles_stay_where_they_are():
+    names = (Path(__file__).parent / "pickled-names.txt").read_text().split()
+    assert [pkgutil.resolve_name(name).__name__ for name in names] == [name.rpartition(".")[2] for name in names]

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jgen._classifiers.logistic.problem import Parameters, Problem
-from jgen._core.lapack import eigh
+from jgen._core.lapack import cholesky, eigh, invert_lower
 from jgen._core.products import matmul
 from jgen._core.special import divide
 
@@ -71,7 +72,11 @@ def standard_errors(problem: Problem, point: Parameters, of_loss: Float[Array, "
     eigenvalues, directions = eigh(hessian)
     curved = eigenvalues > 16 * damping(point) * eigenvalues.max()
     deviations = jnp.where(curved, divide(1, jnp.sqrt(abs(eigenvalues) * problem.total_weight)), 0)
-    weights, offsets = jax.vmap(problem.expand)((directions * deviations[None]).T.reshape(of_loss.shape))
+    # The eigenvectors have no derivative. This factor is the identity, and carries it instead.
+    spread = (directions * deviations[None]).T
+    change = matmul(matmul(spread, hessian - lax.stop_gradient(hessian)), spread.T) * problem.total_weight
+    spread = matmul(invert_lower(cholesky(units.reshape(hessian.shape) + change)), spread)
+    weights, offsets = jax.vmap(problem.expand)(spread.reshape(of_loss.shape))
     bias = offsets - matmul(weights, problem.centre.value)
-    errors = (jnp.sqrt((part**2).sum(0)) for part in (weights, bias))
-    return StandardErrors(*(jnp.where(error > 0, error, jnp.nan) for error in errors))
+    variances = ((part**2).sum(0) for part in (weights, bias))
+    return StandardErrors(*(jnp.sqrt(jnp.where(variance > 0, variance, jnp.nan)) for variance in variances))

@@ -48,8 +48,9 @@ def loss_and_gradient(problem: Problem, parameters: Parameters, block: Block) ->
     own = row_sum(jnp.where(certain, odds, 0))
     residuals = jnp.where(certain, -rest, odds) / (rest + own) - jnp.where(certain, 0, rows.targets)
     residuals += lax.stop_gradient(rows.targets) * certain.astype(odds.dtype) - jnp.where(certain, rows.targets, 0)
-    losses = (jnp.log1p(rest + (own - 1)) - row_sum(jnp.where(rows.targets > 0, rows.targets * shifted, 0)))[:, 0]
-    loss = jnp.where(rows.shares != 0, rows.shares * losses, 0).sum()
+    possible = jnp.where((rows.targets > 0) | (shifted > -jnp.inf), shifted, 0)
+    losses = (jnp.log1p(rest + (own - 1)) - row_sum(rows.targets * possible))[:, 0]
+    loss = (rows.shares * jnp.where((rows.shares != 0) | jnp.isfinite(losses), losses, 0)).sum()
     return as_totals((loss, *rows.pull_back(residuals * rows.shares[:, None])))
 
 

@@ -1,10 +1,11 @@
 """A Gaussian's posterior and marginal likelihood, from its prior and the moments of the data."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.lapack import eigenvalues
-from jgen._core.linalg import whiten_firmly
+from jgen._core.lapack import eigh
+from jgen._core.linalg import add_diagonal, whiten_firmly
 from jgen._core.moments import Moments
 from jgen._core.products import matmul
 from jgen._core.special import log
@@ -36,13 +37,25 @@ def log_evidence(prior: Belief, data: Moments, kept: Bool[Array, " d"], spherica
     inverse, size, _ = whiten_firmly(_scale(prior.moments.scatter.value, data, kept, spherical), block)
     # Measured in the prior's units, what the data add keeps its digits beside a strong prior.
     gained = _scale(difference(after.moments.scatter, prior.moments.scatter), data, kept, spherical)
-    relative = eigenvalues(matmul(matmul(inverse, gained), inverse.mT))
-    growth = jnp.log1p(jnp.maximum(relative, 0)).sum(-1)
+    growth = _log_growth(matmul(matmul(inverse, gained), inverse.mT))
     strength, added = (jnp.broadcast_to(a, added.shape).reshape(size.shape) for a in (prior.strength, added))
     of_covariances = _wishart.log_marginal(strength, added, 0 * size, growth, block) - added * size / 2
     if data.layout == "diag" and not spherical:
         of_covariances = jnp.where(kept[None], of_covariances, 0)
     return of_means + of_covariances.sum()
+
+
+@jax.custom_jvp
+def _log_growth(gain: Float[Array, "*batch p p"]) -> Float[Array, "*batch"]:
+    """log det(I + gain). The eigenvalues keep the digits of a small gain; a factor has derivatives of every order."""
+    return jnp.log1p(jnp.maximum(eigh(gain)[0], 0)).sum(-1)
+
+
+@_log_growth.defjvp
+def _log_growth_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (gain,), (change,) = primals, tangents
+    inverse = whiten_firmly(add_diagonal(gain, jnp.ones(1, gain.dtype)), jnp.ones(gain.shape[-1], bool)).matrix
+    return _log_growth(gain), (matmul(inverse, change) * inverse).sum((-2, -1))
 
 
 def _scale(scatter: Array, like: Moments, kept: Bool[Array, " d"], spherical: bool) -> Float[Array, "... p p"]:

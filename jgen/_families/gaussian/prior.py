@@ -90,8 +90,8 @@ def _best_strength(
 ) -> Float[Array, ""]:
     """`inverse` whitens the target."""
     scatters, free, inverse = lax.stop_gradient((scatters, free, inverse[jnp.argsort(~kept)]))
-    relative = each_matrix(lambda own: tridiagonal(matmul(matmul(inverse, own), inverse.T)), scatters)
-    return _wishart.best_strength(*relative, free, kept.sum())
+    main, below = each_matrix(lambda own: tridiagonal(matmul(matmul(inverse, own), inverse.T)), scatters)
+    return _wishart.best_strength(main, below, free, kept.sum())
 
 
 def _flat_on_means(data: Moments, scale: Array, strength: Array) -> Belief:

@@ -1,0 +1,1 @@
+"""Closed-form fits, and EM built from them."""

@@ -1,0 +1,42 @@
+"""`fit`: the whole pipeline in one call."""
+
+from typing import Any
+
+import numpy as np
+
+from jgen._classifiers.missing import correlated_parts
+from jgen._core.checks import transforming
+from jgen._driver.fitting.incomplete import expected_summary
+from jgen._driver.fitting.pipeline import checked_options, estimate_checked, summarize_unchecked, training_data
+from jgen._driver.models import Classifier
+from jgen._families.base import Family, Method
+
+
+def fit(
+    family: Family,
+    x: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    num_classes: int | None = None,
+    method: Method = "mean",
+    class_prior: Any = None,
+) -> Classifier:
+    """Fit a classifier in closed form: `estimate(family, summarize(family, x, y))`.
+
+    Under tied or full covariance, missing cells have no closed form, and the summary comes from EM.
+
+    >>> import jgen
+    >>> model = fit(jgen.Gaussian("tied"), [[0], [1], [2], [4], [5], [6]], [0, 0, 0, 1, 1, 1])
+    >>> model.predict([[2.5], [3.5]]).tolist()
+    [0, 1]
+    """
+    data = training_data(family, x, y, weights, num_classes)
+    class_prior = checked_options(method, class_prior, data.num_classes)
+    if transforming():
+        return estimate_checked(family, expected_summary(data, method), method, class_prior, data)
+    summary = summarize_unchecked(data)
+    # Complete rows are never searched for missing cells, and never wait for EM to compile.
+    if correlated_parts(family) and np.isnan(summary.class_weights.high).any():
+        summary = expected_summary(data, method)
+    return estimate_checked(family, summary, method, class_prior, data)

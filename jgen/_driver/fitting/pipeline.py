@@ -1,0 +1,212 @@
+"""The three steps of every closed-form fit: summarize, merge, estimate."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import cache, partial, reduce
+from typing import Any, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jgen._classifiers.bayes import BayesRule, ClassPrior, estimate_rule
+from jgen._classifiers.summary import Summary, kind_of, summarize_block
+from jgen._core.checks import is_traced, non_negative, poison, require, transforming
+from jgen._core.errors import DataError, NoEstimateError
+from jgen._core.linalg import is_wide_stack
+from jgen._core.products import WIDE
+from jgen._core.statistics import MOST_CELLS, all_finite, is_node
+from jgen._core.wide import Wide
+from jgen._driver.data import diagnosis
+from jgen._driver.data.codes import largest_codes
+from jgen._driver.data.dataset import Dataset, check_widths, labelled
+from jgen._driver.fitting import by_class, hosts
+from jgen._driver.models import Classifier
+from jgen._driver.rows.base import kernel
+from jgen._driver.rows.host import HostRows
+from jgen._driver.rows.workers import one_blas_thread, precision_of
+from jgen._families.base import Family, Input, Method, inputs_of
+from jgen.conjugate import Dirichlet
+
+_merge = jax.jit(Summary.merge)
+_all_finite = jax.jit(all_finite)
+_estimate_faults = jax.jit(lambda *args: estimate_rule(*args)[1], static_argnums=2)
+
+
+def summarize(family: Family, x: Any, y: Any, *, weights: Any = None, num_classes: int | None = None) -> Summary:
+    """The sufficient statistics of each class, in one pass over the rows.
+
+    `y` holds integers in [0, k) or soft labels [n, k]. `num_classes` is read from a concrete `y`.
+    A weight counts a row that many times, and a row of weight 0 may hold anything.
+    """
+    return summarize_data(training_data(family, x, y, weights, num_classes))
+
+
+def merge(*summaries: Summary, axis_name: Hashable | None = None, across_hosts: bool = False) -> Summary:
+    """The summary of all the rows behind `summaries`, and behind every member of a named axis.
+
+    With `across_hosts`, every process of a `jax.distributed` job passes its own and gets the summary of all.
+    """
+    if not summaries or not all(isinstance(summary, Summary) for summary in summaries):
+        raise TypeError("merge takes one or more summaries: merge(a, b), or merge(*summaries).")
+    for other in summaries[1:]:
+        _check_mergeable(summaries[0], other)
+    num_classes = max(summary.num_classes for summary in summaries)
+    with precision_of(summaries[0].dtype):
+        merged = reduce(_merge, (_with_classes(summary, num_classes) for summary in summaries))
+        if across_hosts:
+            merged = _merge_hosts(merged)
+        return merged if axis_name is None else merged.merge_across(axis_name)
+
+
+def estimate(family: Family, summary: Summary, *, method: Method = "mean", class_prior: Any = None) -> Classifier:
+    """The classifier for a summary. The prior enters here, and only here.
+
+    `method` is `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`. `class_prior` is
+    fixed probabilities or a `Dirichlet`, and defaults to the class frequencies.
+    """
+    check_family(family)
+    if not isinstance(summary, Summary):
+        raise TypeError(f"estimate takes what summarize returns, not a {type(summary).__name__}.")
+    if summary.kind != kind_of(family):
+        raise ValueError(f"The summary is of a {summary.kind}, but the family is a {kind_of(family)}.")
+    with precision_of(summary.dtype):
+        return estimate_checked(family, summary, method, checked_options(method, class_prior, summary.num_classes))
+
+
+def training_data(family: Family, x: Any, y: Any, weights: Any, num_classes: int | None) -> Dataset:
+    """The checked data. Its reader is `family`, with any open sizes read from the rows."""
+    check_family(family)
+    data = labelled(family, x, y, weights, num_classes)
+    if Input.CODES in jax.tree.leaves(inputs_of(family)):
+        data.reader = family.sized(largest_codes(family, data))
+    return data
+
+
+def summary_cells(data: Dataset) -> tuple[int, int]:
+    """The numbers in the summary of `data`, and in one class's. Too many are refused."""
+    family = data.reader
+    assert isinstance(family, Family)
+    width = jax.tree.map(lambda source: source.width, data.x)
+    count_cells = partial(type(family).cells, family)
+    cells, class_cells = count_cells(width, data.num_classes), count_cells(width, 1)
+    if cells > MOST_CELLS:
+        raise ValueError(
+            f"A summary of {data.num_classes:,} classes would hold {cells:,} numbers, or "
+            f"{cells * data.dtype.itemsize / 2**30:,.0f} GiB. The limit is {MOST_CELLS:,} numbers. "
+            "Number labels and codes 0, 1, 2, …, or choose a smaller model."
+        )
+    return cells, class_cells
+
+
+def summarize_data(data: Dataset) -> Summary:
+    summary = summarize_unchecked(data)
+    if not transforming():
+        check_summary(summary, data)
+    return summary
+
+
+def summarize_unchecked(data: Dataset) -> Summary:
+    family, (cells, class_cells) = data.reader, summary_cells(data)
+    assert isinstance(family, Family)
+    rows = data.rows(cells)
+    if isinstance(rows, HostRows) and by_class.suits(rows, class_cells, cells, data.num_classes):
+        return by_class.summarize_by_class(family, rows, class_cells, data.num_classes)
+    return rows.reduce(kernel(summarize_block, family, static=(data.num_classes,)))
+
+
+def check_summary(summary: Summary, data: Dataset | None) -> None:
+    if not _all_finite(summary):
+        if data is not None:
+            diagnosis.raise_for_entries(data, fitting=True)
+        elif np.isnan(summary.class_weights.high).any():
+            raise DataError("The summary is NaN: under a transformation, summarize met an invalid row.")
+        raise diagnosis.overflow(summary.dtype)
+
+
+@partial(jax.jit, static_argnums=2)
+def _estimate_rule(family: Family, summary: Summary, method: Method, class_prior: ClassPrior) -> BayesRule:
+    return estimate_rule(family, summary, method, class_prior)[0]
+
+
+def estimate_checked(
+    family: Family, summary: Summary, method: Method, class_prior: ClassPrior, data: Dataset | None = None
+) -> Classifier:
+    if _has_wide_stacks(summary) and not transforming():
+        with one_blas_thread():
+            rule = jax.block_until_ready(_estimate_rule(family, summary, method, class_prior))
+    else:
+        rule = _estimate_rule(family, summary, method, class_prior)
+    if is_traced(rule.log_prior):
+        # So that a failed fit's parameters and gradients are NaN too.
+        rule = replace(rule, density=poison(rule.density, jnp.isnan(rule.log_prior).any()))
+    elif np.isnan(rule.log_prior).any():
+        check_summary(summary, data)
+        if not np.any(summary.class_weights.high):
+            raise diagnosis.no_weight()
+        diagnosis.raise_for_estimate(family, _estimate_faults(family, summary, method, class_prior))
+        raise NoEstimateError(f"A hyperparameter is not finite in {summary.dtype}, or class_prior has no mode.")
+    return _blank_classifier(method).unflatten([rule, summary, class_prior])
+
+
+def _has_wide_stacks(summary: Summary) -> bool:
+    """Whether estimating will factorise one wide matrix after another."""
+    wide = any((width or 0) >= WIDE for _, width in summary.widths)
+    return wide and any(map(is_wide_stack, jax.tree.leaves(summary.statistics)))
+
+
+@cache
+def _blank_classifier(method: Method) -> Any:
+    """Filling in a pytree skips Equinox's constructor, which is a tenth of a small fit."""
+    leaf: Any = 0
+    return jax.tree.structure(Classifier(leaf, leaf, leaf, method))
+
+
+def checked_options(method: Method, class_prior: Any, num_classes: int) -> ClassPrior:
+    if method not in get_args(Method):
+        raise ValueError(f"method must be one of {get_args(Method)}, not {method!r}.")
+    if class_prior is None:
+        return None
+    fixed = not isinstance(class_prior, Dirichlet)
+    values = non_negative(class_prior, "class_prior") if fixed else class_prior.concentration
+    if values.shape != (num_classes,):
+        raise ValueError(f"class_prior must have one entry for each of {num_classes} classes, not {values.shape}.")
+    if not fixed:
+        return class_prior
+    total = require(values.sum(), abs(values.sum() - 1) <= 1e-3, "The sum of class_prior", "1")
+    return values / total
+
+
+def check_family(family: Any) -> None:
+    if not isinstance(family, Family):
+        raise TypeError(f'The first argument must be a family, such as jgen.Gaussian("tied"), not {family!r:.60}.')
+
+
+def _merge_hosts(summary: Summary) -> Summary:
+    if transforming():
+        raise ValueError("across_hosts cannot be used under a transformation. Use axis_name, or sharded arrays.")
+    hosts.check_same(str((summary.kind, summary.widths)), "family and columns")
+    summary = hosts.with_common_levels(_with_classes(summary, int(hosts.gathered(summary.num_classes).max())))
+    hosts.check_same_form(summary)
+    return hosts.merge_hosts(summary)
+
+
+def _with_classes(summary: Summary, num_classes: int) -> Summary:
+    """A part's labels may stop short of the last classes."""
+    if summary.num_classes == num_classes:
+        return summary
+    classes = np.arange(num_classes)
+    return summary.take_classes(np.where(classes < summary.num_classes, classes, -1))  # type: ignore[arg-type]
+
+
+def _check_mergeable(a: Summary, b: Summary) -> None:
+    if a.kind != b.kind or a.dtype != b.dtype:
+        raise ValueError(f"A summary of a {a.kind} in {a.dtype} cannot merge with one of a {b.kind} in {b.dtype}.")
+    check_widths(b.widths, a.widths, "the first summary")
+    if _form(a) != _form(b):
+        raise ValueError(f"These {a.kind} summaries differ in covariance type, num_states or order, and cannot merge.")
+
+
+def _form(summary: Summary) -> list[Any]:
+    nodes = jax.tree.leaves(summary.statistics, is_leaf=is_node)
+    return [node.shape[1:] if isinstance(node, Wide) else getattr(node, "layout", None) for node in nodes]

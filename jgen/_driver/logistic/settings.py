@@ -1,0 +1,55 @@
+"""The options of logistic regression, checked, and the solver that they choose."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from jgen._classifiers.logistic.problem import Penalty, Problem
+from jgen._core.checks import is_traced, non_negative, positive
+from jgen._driver.logistic import solvers
+from jgen._driver.rows.base import Rows
+
+
+class Settings(NamedTuple):
+    l2: Any
+    l1: Any
+    intercept: bool
+    optimizer: optax.GradientTransformation | None
+    batch_size: int | None
+    key: PRNGKeyArray | None
+    max_steps: int | None
+    tolerance: Any
+    standard_errors: bool
+
+    @staticmethod
+    def of(*options: Any) -> "Settings":
+        given = Settings(*options)
+        if given.optimizer is None and (given.batch_size is not None or given.key is not None):
+            raise ValueError("batch_size and key need an optimizer, such as optax.adam(0.01): L-BFGS uses all rows.")
+        for name, count in (("batch_size", given.batch_size), ("max_steps", given.max_steps)):
+            if count is not None and count < 1:
+                raise ValueError(f"{name} must be at least 1, not {count}.")
+        l2, l1 = non_negative(given.l2, "l2"), non_negative(given.l1, "l1")
+        if l2.ndim or l1.ndim:
+            raise ValueError("l2 and l1 must be single numbers. To try several, use jax.vmap.")
+        tolerance = None if given.tolerance is None else positive(given.tolerance, "tolerance")
+        return given._replace(l2=l2, l1=l1, tolerance=tolerance)
+
+    @property
+    def has_l1(self) -> bool:
+        return is_traced(self.l1) or bool(self.l1 > 0)
+
+    def penalty(self, dtype: np.dtype) -> Penalty:
+        return Penalty(self.l2.astype(dtype), self.l1.astype(dtype) if self.has_l1 else None)
+
+    def solve(self, rows: Rows, problem: Problem, starts: Array, loop: solvers.Loop) -> tuple[Problem, solvers.Result]:
+        usual = 1e-3 if self.optimizer is not None else 1e-5 if starts.dtype == np.float32 else 1e-9
+        tolerance: Any = (np.array(usual) if self.tolerance is None else self.tolerance).astype(starts.dtype)
+        if self.optimizer is None:
+            return solvers.by_lbfgs(rows, problem, starts, tolerance, self.max_steps or 2000, loop)
+        key = jax.random.key(0) if self.key is None else self.key
+        size, steps = min(self.batch_size or rows.num_rows, rows.num_rows), self.max_steps or 100
+        return solvers.by_optimizer(rows, problem, starts[0], tolerance, steps, self.optimizer, size, key, loop)

@@ -1,0 +1,1 @@
+"""Running a kernel over blocks of rows, wherever they lie."""

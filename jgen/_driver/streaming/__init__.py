@@ -1,0 +1,1 @@
+"""Fits over streams of batches, with checkpoints."""

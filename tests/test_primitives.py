@@ -1,0 +1,122 @@
+"""The fast forms that only large or wide blocks reach, against NumPy and SciPy."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import threadpoolctl
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special, stats
+
+import jgen
+from jgen._core import linalg, products, rowwise
+from jgen._core.special import log_rising
+from jgen._driver.rows.workers import one_blas_thread
+from tests.test_gaussian import best_strength
+
+
+def test_log_rising_matches_a_sum_of_logarithms(dtype):
+    a = np.array([1e-30, 1e-3, 0.5, 1, 3.9, 4, 19.9, 20, 1e3, 1e12], dtype)[:, None]
+    terms = np.log(a.astype(np.float64) + np.arange(60)[None])
+    found = jax.jit(log_rising)(a, np.arange(61, dtype=dtype)[None])
+    assert not found[:, 0].any()
+    errors = abs(np.asarray(found[:, 1:], np.float64) - terms.cumsum(1)) / (10 + abs(terms).cumsum(1))
+    assert errors.max() < 8 * np.finfo(dtype).eps
+    n = np.array([[0.25, 1e6, 1e30]], dtype)
+    small, exact = a[:8], a[:8].astype(np.float64)
+    expected = special.gammaln(exact + n) - special.gammaln(exact)
+    assert_allclose(
+        jax.jit(log_rising)(small, n), expected, rtol=8 * np.finfo(dtype).eps, atol=100 * np.finfo(dtype).eps
+    )
+
+
+@pytest.mark.parametrize("classes", [3, 20])
+def test_rows_have_one_winner_however_the_scores_are_fused(classes):
+    a, b, c = np.random.default_rng(0).normal(size=(3, 2048, classes)).astype(np.float32)
+    for part in (a, b, c):
+        part[:100, 2] = part[:100, 1]
+
+    def outputs(a, b, c):
+        scores = a * b + c
+        return rowwise.row_argmax(scores), rowwise.log_softmax(scores), rowwise.row_softmax(scores)[0]
+
+    winners, logarithms, probabilities = jax.jit(outputs)(a, b, c)
+    exact = a.astype(np.float64) * b + c
+    assert_array_equal(winners, exact.argmax(1))
+    assert_allclose(logarithms, special.log_softmax(exact, 1), atol=3e-6)
+    assert_allclose(probabilities, special.softmax(exact, 1), atol=1e-6)
+
+
+@pytest.mark.parametrize("largest", [7, 1000, 2.5], ids=["listed", "too large", "fractional"])
+def test_many_counts_match_scipy_with_or_without_the_table(largest):
+    rng = np.random.default_rng(0)
+    x, y = rng.poisson(1, (1024, 3)).astype(np.float32), np.arange(1024) % 2
+    x[5, 1] = largest
+    model = jgen.fit(jgen.Multinomial(), x, y, method="predictive")
+    alpha, exact = np.array([1 + x[y == c].sum(0, np.float64) for c in range(2)]), x.astype(np.float64)[:, None]
+    lengths, gammaln = exact.sum(2), special.gammaln
+    expected = (gammaln(alpha + exact) - gammaln(alpha) - gammaln(exact + 1)).sum(2)
+    expected += gammaln(lengths + 1) + gammaln(alpha.sum(1)) - gammaln(alpha.sum(1) + lengths)
+    assert_allclose(model.log_likelihood(x), expected, rtol=1e-5, atol=2e-5)
+    if largest == 7:
+        slopes = special.digamma(alpha[0] + x) - special.digamma(alpha[0].sum() + lengths)
+        slopes += special.digamma(lengths + 1) - special.digamma(exact[:, 0] + 1)
+        assert_allclose(jax.jit(jax.grad(lambda x: model.log_likelihood(x)[:, 0].sum()))(x), slopes, atol=2e-5)
+
+
+@pytest.mark.parametrize(("rows", "spread"), [(60, 0.1), (400, 0.3), (400, 0.1)])
+def test_the_default_prior_of_wide_classes_maximises_the_evidence(rows, spread):
+    rng, y = np.random.default_rng(0), np.arange(1200) % 3
+    x = (rng.normal(size=(1200, 131)) * np.exp(spread * rng.normal(size=(3, 131)))[y]).astype(np.float32)
+    x[:, 7] = 1
+    kept, used = np.arange(131) != 7, np.arange(1200) < 3 * rows
+    scatters = np.array([np.cov(x[used & (y == c)][:, kept].T, bias=True) * rows for c in range(3)])
+    unit = np.diag(np.diag(scatters.sum(0)) / (3 * rows))
+    pooled_strength = best_strength([scatters.sum(0)], [3 * rows - 3], unit)
+    pooled = (scatters.sum(0) + pooled_strength * unit) / (3 * rows + pooled_strength)
+    strength = best_strength(scatters, [rows - 1] * 3, pooled)
+    found = jgen.fit(jgen.Gaussian("full"), x, y, weights=used).density.covariance
+    assert_allclose(
+        np.asarray(found)[:, kept][:, :, kept], (scatters + strength * pooled) / (rows + strength), atol=1e-5
+    )
+
+
+def test_the_float64_step_survives_transformations():
+    rows, weights = np.random.default_rng(0).normal(size=(2, 2, 400, 130)).astype(np.float32), np.ones((2, 400), "f")
+
+    def log_determinants(rows):
+        return linalg.whiten_firmly(products.careful_gram(rows, weights), jnp.ones(130, bool)).log_determinant.sum()
+
+    value, gradient = jax.jit(jax.vmap(jax.value_and_grad(log_determinants)))(rows)
+    exact = rows.astype(np.float64)
+    assert value.dtype == np.float32
+    assert_allclose(value, np.linalg.slogdet(exact.mT @ exact)[1].sum(1), rtol=3e-7)
+    assert_allclose(gradient, 2 * exact @ np.linalg.inv(exact.mT @ exact), atol=1e-7)
+    assert not jax.enable_x64.value
+
+
+@pytest.mark.parametrize("covariance", ["full", "diag"])
+def test_draws_in_several_blocks_are_fresh_and_of_their_own_class(covariance):
+    rng, y = np.random.default_rng(0), np.arange(600) % 2
+    model = jgen.fit(jgen.Gaussian(covariance), rng.normal(size=(600, 32)) * (1 + y[:, None]) + 9 * y[:, None], y)
+    labels = rng.integers(2, size=20_001)
+    drawn = np.asarray(model.sample(jax.random.key(0), labels))
+    assert len(np.unique(drawn, axis=0)) == len(labels)
+    for c, spread in enumerate(np.asarray(model.density.covariance, np.float64)):
+        gaps = drawn[labels == c] - np.asarray(model.density.means)[c]
+        distances = (gaps @ np.linalg.inv(spread if spread.ndim == 2 else np.diag(spread)) * gaps).sum(1)
+        assert stats.kstest(distances, stats.chi2(32).cdf).pvalue > 1e-3
+
+
+def test_overlapping_limits_on_blas_threads_restore_the_original():
+    def threads():
+        return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
+
+    first, second = one_blas_thread(), one_blas_thread()
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert threads() == {1}
+        second.__exit__(None, None, None)
+        assert threads() == {2}
