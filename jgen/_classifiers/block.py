@@ -70,7 +70,12 @@ def _without_junk(reader: Reader, x: Any, weightless: Bool[Array, " n"], faulty:
 
     def clean(_: Any, own: Any) -> Any:
         values = values_of(own)
-        huge = any_in_row(own, abs(values) > jnp.finfo(values.dtype).max ** 0.4)
-        return zero_rows(own, weightless & (faulty | huge))
+        largest = jnp.finfo(values.dtype).max ** 0.4
 
-    return lax.cond(most_in_batch(any_true(weightless)), lambda: jax.tree.map(clean, reader.inputs(), x), lambda: x)
+        def cleaned() -> Any:
+            return zero_rows(own, weightless & (faulty | any_in_row(own, abs(values) > largest)))
+
+        suspect = any_true(weightless) & (any_true(faulty) | ~(abs(values).sum() <= largest))
+        return lax.cond(most_in_batch(suspect), cleaned, lambda: own)
+
+    return jax.tree.map(clean, reader.inputs(), x)

@@ -6,8 +6,10 @@ from jaxtyping import Array, Float
 
 from jgen._classifiers.bayes import BayesRule, ClassPrior, rule_of
 from jgen._classifiers.block import Block, block_dtype, open_block
-from jgen._classifiers.summary import Summary, summarize_block
-from jgen._core.checks import cast_floats, poison
+from jgen._classifiers.summary import Summary, summarize_block, summarize_members
+from jgen._core.checks import cast_floats
+from jgen._core.members import SoftMembers
+from jgen._core.special import any_true
 from jgen._core.statistics import as_values
 from jgen._core.wide import Wide, widen
 from jgen._families.base import Family, Method
@@ -38,7 +40,8 @@ def expect(family: Family, rule: BayesRule, unlabelled_weight: Array, block: Blo
     own = jnp.where(labels > 0, jnp.where(jnp.isneginf(rule.log_prior)[None], scores, joint), 0).sum(1)
     terms = jnp.where(members.weights == 0, 0, jnp.where(unlabelled, jax.nn.logsumexp(joint, 1), own))
     shares = jnp.where(unlabelled[:, None], jax.nn.softmax(joint), labels)
-    summary = summarize_block(num_classes, family, Block(x, shares, poison(members.weights, bad), block.span))
+    # A row that is impossible under every class has NaN shares.
+    summary = summarize_members(family, x, SoftMembers(members.weights, shares), bad | any_true(jnp.isnan(shares)))
     return summary, widen((members.weights * terms).sum())
 
 

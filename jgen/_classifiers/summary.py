@@ -6,11 +6,12 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jgen._classifiers.block import Block, open_block
 from jgen._core import statistics as stats
 from jgen._core.checks import cast_floats, poison
+from jgen._core.members import Members
 from jgen._core.wide import Wide
 from jgen._families.base import Family, Input, Reader, by_part
 
@@ -69,8 +70,11 @@ def widths_of(reader: Reader, x: Any) -> Widths:
 
 
 def summarize_block(num_classes: int, family: Family, block: Block) -> Summary:
-    """An invalid row makes the class weights NaN, and so everything that is estimated from them."""
     family = cast_floats(family, jax.tree.leaves(block.x)[0].dtype)
-    x, members, bad = open_block(family, block, num_classes)
+    return summarize_members(family, *open_block(family, block, num_classes))
+
+
+def summarize_members(family: Family, x: Any, members: Members, bad: Bool[Array, ""]) -> Summary:
+    """An invalid row makes the class weights NaN, and so everything that is estimated from them."""
     class_weights, statistics = stats.as_totals((poison(members.count(), bad), family.summarize(x, members)))
     return Summary(class_weights, statistics, widths_of(family, x), kind_of(family))

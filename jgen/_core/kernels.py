@@ -12,8 +12,9 @@ from jgen._core.products import careful_gram, product_in_lanes
 from jgen._core.wide import Real, Wide, difference, leading, take_rows
 
 _LANE_LENGTH = 256
+_RUN = 32
 _TILE_CELLS = 2**15
-_FUSED_COLUMNS = 8
+_FUSED_COLUMNS = 16
 _MOST_ONE_HOT_GROUPS = 128
 _ACCELERATOR_STEP_CELLS = 2**25
 _CACHED_CELLS = 2**20
@@ -99,9 +100,9 @@ def group_gram(x: Real, centres: Wide, groups: Int[Array, " n"], weights: Float[
     if k == 1:
         return careful_gram(difference(x, centres), weights)[None]
     tile = min(128 if d <= 128 else 256, max(8, 1 << (n // k).bit_length() >> 1))
-    at_once = max(1, _ACCELERATOR_STEP_CELLS // (d * max(d, tile)))
+    cached, at_once = (max(1, cells // (d * max(d, tile))) for cells in (_TILE_CELLS, _ACCELERATOR_STEP_CELLS))
     return lax.platform_dependent(
-        cpu=lambda: _tiled_gram(x, centres, groups, weights, _rank_by_counting(groups, k), tile, 1),
+        cpu=lambda: _tiled_gram(x, centres, groups, weights, _rank_by_counting(groups, k), tile, cached),
         default=lambda: _tiled_gram(x, centres, groups, weights, rank_among_equals(groups), tile, at_once),
     )
 
@@ -137,10 +138,16 @@ def _tiled_gram(
 
 
 def _rank_by_counting(groups: Int[Array, " n"], size: int) -> Int[Array, " n"]:
-    def step(seen: Array, group: Array) -> tuple[Array, Array]:
-        return seen.at[group].add(1), seen[group]
-
-    return lax.scan(step, jnp.zeros_like(groups, shape=size + 1), groups)[1]
+    """`rank_among_equals` without the sort: a row's rank in its short run, plus its group's count in earlier runs."""
+    n, runs = len(groups), -(-len(groups) // _RUN)
+    if runs < _RUN or runs * size > 2 * _CACHED_CELLS:
+        return rank_among_equals(groups)
+    own, place = jnp.pad(groups, (0, -n % _RUN)).reshape(runs, _RUN), jnp.arange(_RUN)[None]
+    within = sum(((own == own[:, j, None]) & (place > j)).astype(own.dtype) for j in range(_RUN))
+    cells = jnp.arange(runs, dtype=own.dtype)[:, None] * (size + 1) + own
+    counts = jnp.zeros_like(own, shape=runs * (size + 1)).at[cells].add(1).reshape(runs, -1)
+    earlier = lax.scan(lambda seen, run: (seen + run, seen), jnp.zeros_like(counts[0]), counts)[1]
+    return (within + earlier.ravel()[cells]).ravel()[:n]
 
 
 def rank_among_equals(*keys: Int[Array, " n"]) -> Int[Array, " n"]:

@@ -14,8 +14,8 @@ _SHORT_ROW, _MANY_ROWS = 32, 1024
 
 
 def _pieces(x: Shaped[Array, "n k"]) -> list[Shaped[Array, "n _"]]:
-    """A few columns are worked on one by one."""
-    return jnp.split(x, x.shape[1], 1) if x.shape[1] <= FEW_COLUMNS else [x]
+    """A few long columns are worked on one by one."""
+    return jnp.split(x, x.shape[1], 1) if x.shape[1] <= FEW_COLUMNS and len(x) >= _MANY_ROWS else [x]
 
 
 def row_sum(x: Float[Array, "n k"]) -> Float[Array, "n 1"]:

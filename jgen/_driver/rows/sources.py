@@ -44,8 +44,12 @@ class Dense:
 
     def stage(self, rows: Selection, size: int, dtype: np.dtype) -> Any:
         part = self._picked(rows, size)
-        if self.kind is Input.SEQUENCES:
-            return padded(part, (size, round_up(max(part.shape[1], TILE_WIDTH), bits=3)), dtype, -1)
+        if self.kind in (Input.SEQUENCES, Input.CODES):
+            width = part.shape[1] if self.kind is Input.CODES else round_up(max(part.shape[1], TILE_WIDTH), bits=3)
+            if np.can_cast(part.dtype, np.int32):
+                # The cast then fuses with the work, and float64 blocks are half the size.
+                return Uncast(padded(part, (size, width), np.int32, -1), dtype, wide=False)  # type: ignore[arg-type]
+            return padded(part, (size, width), dtype, -1)
         high = padded(part, (size, part.shape[1]), dtype)
         if not self._loses_digits(dtype):
             return high
