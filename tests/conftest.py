@@ -41,6 +41,8 @@ def pytest_configure(config):
         flags = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
         if jaxlib.__version__.startswith("0.10."):
             flags.append("--xla_cpu_use_fusion_emitters=false")
+        else:
+            flags.append("--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true")
         os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
 
 

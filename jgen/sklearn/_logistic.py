@@ -18,7 +18,7 @@ from jgen._driver.logistic import fit as logistic
 from jgen.sklearn._estimator import Batch, Estimator, needs_float64
 from jgen.sklearn._state import State, fitted
 
-_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 
 
 class ConvergenceWarning(sklearn.exceptions.ConvergenceWarning, logistic.ConvergenceWarning):
@@ -28,7 +28,7 @@ class ConvergenceWarning(sklearn.exceptions.ConvergenceWarning, logistic.Converg
 class LogisticRegression(Estimator):
     """Binary or multinomial logistic regression, dense or sparse. Columns need no scaling.
 
-    - `C`: the inverse strength of the penalty; `np.inf` for none.
+    - `alpha`: the strength of the penalty, 0 for none. Or `C`, which is 1 / `alpha`.
     - `l1_ratio`: the share of the penalty that is L1. `penalty` may also name it.
     - `class_weight`: `"balanced"`, or a dict from class to a factor on the weights of its rows.
     - `tol`, `max_iter`: left out, the fit runs to the optimum that the precision allows.
@@ -42,11 +42,14 @@ class LogisticRegression(Estimator):
     """
 
     _accepts_sparse, _accepts_nan = True, False
+    # Estimators pickled by 0.1.0 have no `alpha` of their own.
+    alpha = 1.0
 
     def __init__(
         self,
         penalty: str | None = "deprecated",
         *,
+        alpha: float = 1.0,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
@@ -64,7 +67,7 @@ class LogisticRegression(Estimator):
         self.penalty, self.C, self.l1_ratio, self.dual, self.tol = penalty, C, l1_ratio, dual, tol
         self.fit_intercept, self.intercept_scaling, self.class_weight = fit_intercept, intercept_scaling, class_weight
         self.random_state, self.solver, self.max_iter = random_state, solver, max_iter
-        self.verbose, self.warm_start, self.n_jobs = verbose, warm_start, n_jobs
+        self.verbose, self.warm_start, self.n_jobs, self.alpha = verbose, warm_start, n_jobs, alpha
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit from scratch. A weight counts its row that many times."""
@@ -108,9 +111,13 @@ class LogisticRegression(Estimator):
             warnings.warn("n_jobs has no effect: a fit uses every core. Leave it out.", FutureWarning, stacklevel=3)
         if not (isinstance(self.C, numbers.Real) and self.C > 0):
             raise ValueError(f"C must be a number above 0, or np.inf for no penalty, not {self.C!r}.")
+        if not (isinstance(self.alpha, numbers.Real) and 0 <= self.alpha < math.inf):
+            raise ValueError(f"alpha must be a finite number from 0 up, not {self.alpha!r}.")
+        if self.alpha != 1 and self.C != 1:
+            raise ValueError(f"alpha={self.alpha} and C={self.C} both set the penalty. Leave one out.")
         if self.max_iter is not None and not (isinstance(self.max_iter, numbers.Integral) and self.max_iter >= 1):
             raise ValueError(f"max_iter must be a whole number from 1, not {self.max_iter!r}.")
-        strength, share = 0.0 if self.penalty is None else 1 / self.C, self._l1_share()
+        strength, share = 0.0 if self.penalty is None else self.alpha / self.C, self._l1_share()
         return {
             "l2": strength * (1 - share),
             "l1": strength * share,
@@ -127,8 +134,8 @@ class LogisticRegression(Estimator):
         share = {"l1": 1.0, "l2": 0.0, None: 0.0}.get(self.penalty, ratio)
         if ratio not in (0, share):
             warnings.warn(f"penalty={self.penalty!r} overrides l1_ratio={ratio}.", stacklevel=4)
-        if self.penalty is None and self.C not in (1, math.inf):
-            warnings.warn(f"penalty=None overrides C={self.C}.", stacklevel=4)
+        if self.penalty is None and self.alpha / self.C not in (0, 1):
+            warnings.warn(f"penalty=None overrides C={self.C} and alpha={self.alpha}.", stacklevel=4)
         return share
 
     def _weights(self, batch: Batch) -> Any:

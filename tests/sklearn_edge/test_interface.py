@@ -236,6 +236,8 @@ def test_stopping_early_warns():
         (CategoricalNB, {"alpha": [1, 1, 1, 1]}),
         (CategoricalNB, {"min_categories": 2.5}),
         (LogisticRegression, {"C": 0}),
+        (LogisticRegression, {"alpha": -1}),
+        (LogisticRegression, {"alpha": 2, "C": 2}),
         (LogisticRegression, {"penalty": "l0"}),
         (LogisticRegression, {"l1_ratio": 2}),
         (LogisticRegression, {"warm_start": True}),
@@ -249,6 +251,13 @@ def test_a_parameter_that_cannot_be_honoured_raises(kind, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         model.fit(np.floor(X), Y)
     assert vars(model) == vars(kind(**options))
+
+
+def test_alpha_is_the_reciprocal_of_c_and_may_be_absent_from_a_pickle():
+    by_c = LogisticRegression(C=0.25).fit(X, Y)
+    np.testing.assert_array_equal(LogisticRegression(alpha=4, solver="auto").fit(X, Y).coef_, by_c.coef_)
+    del by_c.alpha
+    assert pickle.loads(pickle.dumps(by_c)).get_params()["alpha"] == 1
 
 
 def test_the_classes_in_released_pickles_stay_where_they_are():
