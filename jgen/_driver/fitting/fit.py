@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jgen._classifiers.missing import correlated_parts
 from jgen._core.checks import transforming
+from jgen._core.errors import DataError
 from jgen._driver.fitting.incomplete import expected_summary
 from jgen._driver.fitting.pipeline import checked_options, estimate_checked, summarize_unchecked, training_data
 from jgen._driver.models import Classifier
@@ -36,7 +36,10 @@ def fit(
     if transforming():
         return estimate_checked(family, expected_summary(data, method), method, class_prior, data)
     summary = summarize_unchecked(data)
-    # Complete rows are never searched for missing cells, and never wait for EM to compile.
-    if correlated_parts(family) and np.isnan(summary.class_weights.high).any():
-        summary = expected_summary(data, method)
-    return estimate_checked(family, summary, method, class_prior, data)
+    # Complete rows are never searched for missing cells, and their estimate is launched without waiting.
+    try:
+        return estimate_checked(family, summary, method, class_prior)
+    except DataError:
+        if not np.isnan(summary.class_weights.high).any():
+            raise
+    return estimate_checked(family, expected_summary(data, method), method, class_prior, data)
