@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import threadpoolctl
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special, stats
+from scipy import sparse, special, stats
 
 import jgen
 from jgen._core import linalg, products, rowwise
 from jgen._core.special import log_rising
 from jgen._driver.rows.workers import one_blas_thread
+from tests.research import references
 from tests.test_gaussian import best_strength
 
 
@@ -68,6 +69,8 @@ def test_many_counts_match_scipy_with_or_without_the_table(largest):
 def test_the_default_prior_of_wide_classes_maximises_the_evidence(rows, spread):
     rng, y = np.random.default_rng(0), np.arange(1200) % 3
     x = (rng.normal(size=(1200, 131)) * np.exp(spread * rng.normal(size=(3, 131)))[y]).astype(np.float32)
+    # Without a correlation, the pooled evidence has a plateau in place of a peak.
+    x += rng.normal(size=(1200, 1)).astype(np.float32) / 2
     x[:, 7] = 1
     kept, used = np.arange(131) != 7, np.arange(1200) < 3 * rows
     scatters = np.array([np.cov(x[used & (y == c)][:, kept].T, bias=True) * rows for c in range(3)])
@@ -120,3 +123,45 @@ def test_overlapping_limits_on_blas_threads_restore_the_original():
         assert threads() == {1}
         second.__exit__(None, None, None)
         assert threads() == {2}
+
+
+def test_a_large_vocabulary_is_counted_a_class_at_a_time():
+    rng, y = np.random.default_rng(0), np.arange(300) % 3
+    x = sparse.random_array((300, 2**15), density=0.002, rng=rng, format="csr", dtype=np.float32)
+    x.data = np.ceil(3 * x.data)
+    x.data[0] = np.nan
+    dense, members = x.toarray().astype(np.float64), np.eye(3)[y].T
+    sums, present, observed = (members @ own for own in (np.nan_to_num(dense), dense > 0, ~np.isnan(dense)))
+    parts = {"words": jgen.Multinomial(), "present": jgen.Bernoulli(), "events": jgen.Poisson(beta=1)}
+    found = jgen.fit(jgen.Product(parts), dict.fromkeys(parts, x), y).density.parts
+    chances = (sums + 1) / (sums + 1).sum(1, keepdims=True)
+    assert_allclose(found["words"].probabilities, chances, rtol=1e-6)
+    assert_allclose(found["present"].probabilities, (present + 1) / (observed + 2), rtol=1e-6)
+    assert_allclose(found["events"].rates, (sums + 1) / (observed + 1), rtol=1e-6)
+    model, scores = jgen.fit(parts["words"], x, y), np.nan_to_num(dense) @ np.log(chances).T
+    assert_allclose(model.predict_log_proba(x), special.log_softmax(scores, 1), atol=1e-3)
+    x.data[x.indptr[200]] = -1
+    with pytest.raises(jgen.DataError, match="row 200"):
+        jgen.fit(parts["words"], x, y)
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_many_steps_of_an_odd_width_are_all_counted(soft):
+    x, y = np.random.default_rng(0).integers(3, size=(4096, 11), dtype=np.int8), np.arange(4096) % 2
+    steps = np.zeros((2, 3, 3))
+    np.add.at(steps, (y[:, None], x[:, :-1], x[:, 1:]), 1)
+    found = jgen.fit(jgen.Markov(3), x, np.eye(2)[y] if soft else y, method="ml").density.transitions
+    assert_allclose(found, steps / steps.sum(2, keepdims=True), rtol=1e-6)
+
+
+def test_float32_rows_of_many_patterns_are_imputed_in_their_own_places():
+    rng, y = np.random.default_rng(0), np.arange(3000) % 2
+    x = (rng.normal(size=(3000, 30)) + rng.normal(size=(3000, 1)) + y[:, None] / 2).astype(np.float32)
+    model, masks = jgen.fit(jgen.Gaussian("tied"), x, y), np.r_[np.eye(30)[[0, 23, 24, 29]], np.zeros((1, 30))] > 0
+    holed = np.where(masks[rng.integers(5, size=3000)], np.nan, x)
+    (means, matrices), few = references.parameters(model), holed[::50]
+    shares = references.posterior(references.log_densities(few, means, matrices), model.class_prior)
+    by_class = [[references.conditional(row, means[c], matrices[c])[0] for c in range(2)] for row in few]
+    for found in (model.impute(holed), jax.jit(model.impute)(holed)):
+        assert_allclose(found[::50], np.einsum("nk,nkd->nd", shares, by_class), atol=1e-5)
+        assert_array_equal(np.asarray(found)[~np.isnan(holed)], x[~np.isnan(holed)])

@@ -25,6 +25,19 @@ def scatter_sum(values: Float[Array, " n *rest"], index: Int[Array, " n"], size:
     return _in_lanes(lambda cells, count: jax.ops.segment_sum(values, cells, count), index, size)
 
 
+def scatter_cells(values: Float[Array, "r c"], index: Int[Array, "r c"], size: int) -> Float[Array, " size"]:
+    """`scatter_sum` of every cell."""
+
+    def flat(part: tuple[Array, Array]) -> Array:
+        return scatter_sum(part[0].ravel(), part[1].ravel(), size)
+
+    rows, width = index.shape
+    if width.bit_count() == 1 or rows % 4 or index.size < max(_TILE_CELLS, 32 * size):
+        return flat((values, index))
+    # Outside a loop, XLA would flatten the work that makes the cells too, and divide by the width for each one.
+    return lax.map(flat, (values.reshape(4, -1, width), index.reshape(4, -1, width))).sum(0)
+
+
 def _in_lanes(scatter: Callable[[Array, int], Array], index: Int[Array, " n"], size: int) -> Array:
     """A scatter adds in sequence, which drifts in float32, so short runs of rows go to separate lanes."""
     n = len(index)
@@ -89,6 +102,15 @@ def group_max(values: Shaped[Array, " n"], groups: Int[Array, " n"], size: int) 
         return jnp.where(jax.nn.one_hot(groups, size, dtype=bool, axis=0), values[None], -1).max(1)
 
     return by_scatter() if size > _MOST_ONE_HOT_GROUPS else lax.platform_dependent(cpu=by_scatter, default=by_mask)
+
+
+def column_max(x: Float[Array, "k size"]) -> Float[Array, " size"]:
+    """A CPU reduces a leading axis slowly, so long rows are compared one after another."""
+
+    def in_turn() -> Array:
+        return lax.scan(lambda largest, row: (jnp.maximum(largest, row), None), x[0], x[1:])[0]
+
+    return x.max(0) if x.shape[1] < _TILE_CELLS else lax.platform_dependent(cpu=in_turn, default=lambda: x.max(0))
 
 
 def group_gram(x: Real, centres: Wide, groups: Int[Array, " n"], weights: Float[Array, " n"]) -> Float[Array, "k d d"]:

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jgen._core.entries import Entries, Tiles, spread_rows
-from jgen._core.kernels import group_gram, group_max, group_sum, group_sum_of, scatter_sum
+from jgen._core.kernels import group_gram, group_max, group_sum, group_sum_of, scatter_cells
 from jgen._core.products import careful_gram, gram, matmul
 from jgen._core.wide import Real, Wide, difference, take_rows
 
@@ -78,7 +78,7 @@ class HardMembers(Members):
         self, x: Entries, cells: Int[Array, "r c"], amounts: Float[Array, "r c"], size: int
     ) -> Float[Array, "k size"]:
         labels, weights = spread_rows(x, self.labels)[:, None], spread_rows(x, self.weights)[:, None]
-        flat = scatter_sum((amounts * weights).ravel(), (labels * size + cells).ravel(), self.num_classes * size)
+        flat = scatter_cells(amounts * weights, labels * size + cells, self.num_classes * size)
         return flat.reshape(self.num_classes, size)
 
     def heaviest_rows(self) -> Int[Array, " k"]:
@@ -121,7 +121,7 @@ class SoftMembers(Members):
         self, x: Entries, cells: Int[Array, "r c"], amounts: Float[Array, "r c"], size: int
     ) -> Float[Array, "k size"]:
         def for_class(shares: Array) -> Array:
-            return scatter_sum((amounts * spread_rows(x, shares)[:, None]).ravel(), cells.ravel(), size)
+            return scatter_cells(amounts * spread_rows(x, shares)[:, None], cells, size)
 
         return lax.map(for_class, self._shares)
 

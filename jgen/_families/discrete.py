@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jgen._core.checks import Faults
 from jgen._core.entries import Entries, may_hold_non_finite, values_of
+from jgen._core.kernels import column_max
 from jgen._core.special import divide, log
 from jgen._families.base import Method
 from jgen.conjugate import Dirichlet
@@ -32,13 +33,12 @@ class LogTable(eqx.Module):
 
     @staticmethod
     def of(values: Float[Array, "k size"], method: Method) -> "LogTable":
-        values = values.T
-        largest = values.max(1, keepdims=True)
+        largest = column_max(values)[None]
         near = 2 * values > largest
         close = jnp.log1p(jnp.where(near, divide(values - largest, largest), 0))
         relative = jnp.where(near, close, jnp.log(jnp.where(values == 0, 1, divide(values, largest))))
-        zeros = (values == 0).astype(values.dtype) if method in ("ml", "map") else None
-        return LogTable(relative, jnp.where(largest == 0, 0, log(largest)), zeros)
+        zeros = (values == 0).astype(values.dtype).T if method in ("ml", "map") else None
+        return LogTable(relative.T, jnp.where(largest == 0, 0, log(largest)).T, zeros)
 
     def total(self, add_up: Callable[[Float[Array, "size c"]], Array], relative: bool) -> Float[Array, "n k"]:
         """Apply `add_up`, which sums rows of a table with non-negative multipliers, to the logarithms."""

@@ -1,22 +1,40 @@
 """Summarizing one class at a time, for summaries too large to write once for every block."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import jax
 import numpy as np
 
 from jgen._classifiers.summary import Summary, summarize_block
+from jgen._core.entries import Tiles
 from jgen._driver.rows.base import kernel, merge_totals, run_block
 from jgen._driver.rows.host import HostRows
-from jgen._driver.rows.sources import Dense
-from jgen._driver.rows.staging import aligned, round_up
+from jgen._driver.rows.sources import Dense, Ragged
+from jgen._driver.rows.staging import TILE_WIDTH, aligned, padded, round_up, tile_capacity
 from jgen._driver.rows.workers import MOST_WORKERS, in_order
 from jgen._families.base import Family
 
 _LARGE_CLASS_CELLS = 2**15
 _SORTED_AT_ONCE = 2**22
+_POOLED_WIDTH = 256
+
+
+@dataclass
+class _Pooled:
+    """Sparse rows of one class and one weight. No sum cares which row holds an entry, so the first holds all."""
+
+    source: Ragged
+
+    def stage(self, rows: np.ndarray, size: int, dtype: np.dtype) -> Tiles:
+        picked = self.source.matrix[rows]
+        tiles = tile_capacity(-(-picked.nnz // TILE_WIDTH))
+        values, columns = (
+            padded(part, (tiles * TILE_WIDTH,), own).reshape(-1, _POOLED_WIDTH)
+            for part, own in ((picked.data, dtype), (picked.indices, np.int32))
+        )
+        return Tiles(values, columns, np.zeros(len(values), np.int32), (size, picked.shape[1]))  # type: ignore[arg-type]
 
 
 def suits(rows: HostRows, class_cells: int, cells: int, num_classes: int) -> bool:
@@ -33,6 +51,8 @@ def suits(rows: HostRows, class_cells: int, cells: int, num_classes: int) -> boo
 def summarize_by_class(family: Family, rows: HostRows, class_cells: int, num_classes: int) -> Summary:
     assert rows.y is not None
     alone = replace(rows, y=np.broadcast_to(np.int32(0), rows.y.shape), fixed_cells=class_cells)
+    if rows.weights is None:
+        alone.x = jax.tree.map(lambda source: source if isinstance(source, Dense) else _Pooled(source), rows.x)
     size = _piece_size(rows.y[:_SORTED_AT_ONCE], num_classes, alone.size)
     summarize = kernel(summarize_block, family, static=(1,))
 
@@ -50,14 +70,14 @@ def summarize_by_class(family: Family, rows: HostRows, class_cells: int, num_cla
         if label in seen:
             jax.tree.map(np.copyto, own, jax.block_until_ready(merge_totals(own, part)))
         else:
-            jax.tree.map(_fill_zeros, own, jax.device_get(part))
+            jax.tree.map(_fill_zeros, own, part)
         seen.add(label)
     return jax.device_put(total)
 
 
-def _fill_zeros(zeros: np.ndarray, values: np.ndarray) -> None:
+def _fill_zeros(zeros: np.ndarray, part: jax.Array) -> None:
     """Pages that are never written cost neither time nor memory, and the low words of one piece are all zero."""
-    if values.any():
+    if (values := np.asarray(part)).view(np.uint8).any():
         zeros[...] = values
 
 

@@ -13,13 +13,12 @@ import scipy.sparse
 from jgen._core.checks import is_traced
 from jgen._core.errors import DataError
 from jgen._core.wide import Wide
-from jgen._driver.rows.staging import TILE_WIDTH, Packed, Uncast, aligned, joined, padded, round_up
+from jgen._driver.rows.staging import TILE_WIDTH, Packed, Uncast, aligned, joined, padded, round_up, tile_capacity
 from jgen._families.base import Input
 
 Selection = slice | np.ndarray
 
 _SPARSE_INPUTS = Input.COUNTS, Input.ADDENDS, Input.FEATURES
-_MANY_TILES = 2**15
 
 
 @dataclass
@@ -113,7 +112,7 @@ class Ragged:
 
     def stage(self, rows: Selection, size: int, dtype: np.dtype) -> Packed:
         if self.columns is not None and not isinstance(rows, slice):
-            picked = self._matrix[rows]
+            picked = self.matrix[rows]
             return Ragged(picked.data, picked.indices, picked.indptr, self.width).stage(slice(None), size, dtype)
         firsts = self.starts[:-1][rows]
         lengths = (self.starts[1:][rows] - firsts).astype(np.int32)
@@ -122,8 +121,7 @@ class Ragged:
         entries = slice(firsts[0], firsts[0] + starts[-1]) if isinstance(rows, slice) else _runs(firsts, lengths, 1)
         tiles = -(-lengths // TILE_WIDTH)
         tile_rows = np.repeat(np.arange(len(tiles), dtype=np.int32), tiles)
-        # Padding costs a large block more than another compilation would.
-        capacity = round_up(max(len(tile_rows) + 1, 64), bits=4 if len(tile_rows) > _MANY_TILES else 2)
+        capacity = tile_capacity(len(tile_rows) + 1)
 
         def take(array: np.ndarray, dtype: Any) -> np.ndarray:
             if isinstance(entries, slice):
@@ -141,7 +139,7 @@ class Ragged:
         return Packed(*parts, width=self.width or 0)  # type: ignore[misc]
 
     @cached_property
-    def _matrix(self) -> scipy.sparse.csr_array:
+    def matrix(self) -> scipy.sparse.csr_array:
         return scipy.sparse.csr_array((self.values, self.columns, self.starts), (len(self), self.width))
 
     def whole(self, dtype: np.dtype) -> Packed:

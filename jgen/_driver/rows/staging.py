@@ -15,6 +15,7 @@ from jgen._core.wide import Wide, take_rows
 
 TILE_WIDTH = 8
 _ALIGNMENT = 64
+_MANY_TILES = 2**15
 
 
 @jax.tree_util.register_dataclass
@@ -104,3 +105,8 @@ def round_up(size: int, bits: int = 1) -> int:
     """The next size with at most `bits` significant binary digits. Few sizes mean few compilations."""
     step = 1 << max(0, size.bit_length() - bits)
     return max(1, -(-size // step) * step)
+
+
+def tile_capacity(tiles: int) -> int:
+    """Room for `tiles`. Padding costs a large block more than another compilation would."""
+    return round_up(max(tiles, 64), bits=4 if tiles > _MANY_TILES else 2)
