@@ -24,7 +24,7 @@ from jgen._driver.fitting import by_class, hosts
 from jgen._driver.models import Classifier
 from jgen._driver.rows.base import kernel
 from jgen._driver.rows.host import HostRows
-from jgen._driver.rows.workers import one_blas_thread, precision_of
+from jgen._driver.rows.workers import one_blas_thread, precision_of, promptly
 from jgen._families.base import Family, Input, Method, inputs_of
 from jgen.conjugate import Dirichlet
 
@@ -140,7 +140,7 @@ def estimate_checked(
     if is_traced(rule.log_prior):
         # So that a failed fit's parameters and gradients are NaN too.
         rule = replace(rule, density=poison(rule.density, jnp.isnan(rule.log_prior).any()))
-    elif np.isnan(rule.log_prior).any():
+    elif np.isnan(promptly(rule.log_prior)).any():
         check_summary(summary, data)
         if not np.any(summary.class_weights.high):
             raise diagnosis.no_weight()

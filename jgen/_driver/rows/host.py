@@ -13,7 +13,7 @@ from jgen._driver.rows.base import Kernel, Rows, affordable_workers, block_rows,
 from jgen._driver.rows.progress import tracked
 from jgen._driver.rows.sources import Selection
 from jgen._driver.rows.staging import aligned, padded, round_up
-from jgen._driver.rows.workers import MOST_WORKERS, in_order, shared_devices
+from jgen._driver.rows.workers import MOST_WORKERS, in_order, promptly, shared_devices
 
 _FEWEST_ROWS, _FEW_ROWS = 256, 4096
 _RESIDENT = 2**25
@@ -46,8 +46,9 @@ class HostRows(Rows):
         self.workers = min(len(self.starts), affordable_workers(size * self.row_cells + self.fixed_cells))
 
     def _each_block(self, work: Callable[[int], Any]) -> Iterator[Any]:
-        results = in_order(work, self.starts, self.workers)
-        return results if len(self.starts) == 1 else tracked(results, "rows", lambda _: self.size, self.num_rows)
+        if len(self.starts) == 1:
+            return map(work, self.starts)
+        return tracked(in_order(work, self.starts, self.workers), "rows", lambda _: self.size, self.num_rows)
 
     def stage(self, rows: Selection, size: int) -> Block:
         count = len(range(self.num_rows)[rows] if isinstance(rows, slice) else rows)
@@ -89,10 +90,9 @@ class HostRows(Rows):
             return np.asarray(values)[: self.num_rows - start], bool(np.asarray(failed))
 
         if len(self.starts) == 1 and self.chosen is None:
-            if self.size > self.num_rows:
-                return run(0)
-            values, failed = map_block(compute, self.block(0))
-            return values, np.asarray(failed)
+            values, flag = map_block(compute, self.block(0))
+            failed = bool(promptly(flag))
+            return values if self.size == self.num_rows else np.asarray(values)[: self.num_rows], failed
         failed = False
         for start, (values, bad) in zip(self.starts, self._each_block(run), strict=True):
             output = aligned((self.num_rows, *values.shape[1:]), values.dtype) if output is None else output

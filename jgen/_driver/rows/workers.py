@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,6 +23,7 @@ Result = TypeVar("Result")
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 MOST_WORKERS = min(8, _CORES)
+_POLLING_SECONDS = 3e-4
 # The limit on BLAS threads is the whole process's, so the first user sets it and the last one lifts it.
 _blas_lock, _blas_limit, _blas_users = threading.Lock(), contextlib.ExitStack(), set[object]()
 
@@ -69,6 +71,14 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int
     finally:
         for future in pending:
             future.cancel()
+
+
+def promptly(array: jax.Array) -> np.ndarray:
+    """`array` in NumPy. Waking a thread takes longer than a small program runs, so this polls before it sleeps."""
+    deadline = time.perf_counter() + _POLLING_SECONDS
+    while not array.is_ready() and time.perf_counter() < deadline and hasattr(os, "sched_yield"):
+        os.sched_yield()
+    return np.asarray(array)
 
 
 @contextlib.contextmanager
