@@ -120,7 +120,7 @@ def _inverse_factor_jvp(carefully: bool, primals: tuple[Array], tangents: tuple[
 
 
 def _by_halves(matrix: Matrices, halvings: int = _MOST_HALVINGS) -> Matrices:
-    """Matrix products do most of the work, at three times the speed of LAPACK's triangular solve."""
+    """Matrix products do most of the work, as they are quicker than LAPACK's triangular solve."""
     if halvings == 0 or matrix.shape[-1] <= WIDE:
         return invert_lower(cholesky(matrix))
     half = matrix.shape[-1] // 2

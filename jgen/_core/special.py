@@ -26,7 +26,7 @@ def any_true(mask: Bool[Array, "..."], axis: int | None = None) -> Bool[Array, "
 
 def log_rising(a: Array, n: Array) -> Float[Array, "..."]:
     """log Γ(a + n) − log Γ(a), without the cancellation that large `a` brings."""
-    # Γ(z + 1) = z Γ(z) carries a small `a` to where Stirling's series is exact, in a fifth of the time of `gammaln`.
+    # Γ(z + 1) = z Γ(z) carries a small `a` to where Stirling's series is exact, which is quicker than `gammaln`.
     shift = 4 if jnp.result_type(a) == jnp.float32 else int(STIRLING_FROM)
     small = a < shift
     big = jnp.where(small, a + shift, a)

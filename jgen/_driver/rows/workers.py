@@ -73,8 +73,8 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int
             future.cancel()
 
 
-def promptly(array: jax.Array) -> np.ndarray:
-    """`array` in NumPy. Waking a thread takes longer than a small program runs, so this polls before it sleeps."""
+def promptly(array: Any) -> np.ndarray:
+    """A JAX array in NumPy. Waking a thread takes longer than a small program runs, so this polls before it sleeps."""
     deadline = time.perf_counter() + _POLLING_SECONDS
     while not array.is_ready() and time.perf_counter() < deadline and hasattr(os, "sched_yield"):
         os.sched_yield()
