@@ -22,13 +22,12 @@ from jgen._driver.data.codes import largest_codes
 from jgen._driver.data.dataset import Dataset, check_widths, labelled
 from jgen._driver.fitting import by_class, hosts
 from jgen._driver.models import Classifier
-from jgen._driver.rows.base import kernel
+from jgen._driver.rows.base import kernel, merge_totals
 from jgen._driver.rows.host import HostRows
 from jgen._driver.rows.workers import one_blas_thread, precision_of, promptly
 from jgen._families.base import Family, Input, Method, inputs_of
 from jgen.conjugate import Dirichlet
 
-_merge = jax.jit(Summary.merge)
 _all_finite = jax.jit(all_finite)
 _estimate_faults = jax.jit(lambda *args: estimate_rule(*args)[1], static_argnums=2)
 
@@ -53,7 +52,7 @@ def merge(*summaries: Summary, axis_name: Hashable | None = None, across_hosts: 
         _check_mergeable(summaries[0], other)
     num_classes = max(summary.num_classes for summary in summaries)
     with precision_of(summaries[0].dtype):
-        merged = reduce(_merge, (_with_classes(summary, num_classes) for summary in summaries))
+        merged = reduce(merge_totals, (_with_classes(summary, num_classes) for summary in summaries))
         if across_hosts:
             merged = _merge_hosts(merged)
         return merged if axis_name is None else merged.merge_across(axis_name)

@@ -10,15 +10,16 @@ import numpy as np
 
 from jgen._classifiers.block import Block
 from jgen._core.errors import DataError
-from jgen._core.statistics import all_finite, merge_trees
+from jgen._core.statistics import all_finite
 from jgen._driver.data import diagnosis
 from jgen._driver.data.dataset import Dataset, concatenate
+from jgen._driver.rows.base import merge_totals
 from jgen._driver.rows.progress import tracked
 from jgen._driver.rows.workers import in_order
 from jgen._driver.streaming.batches import BatchError, Batches, Group
 from jgen._driver.streaming.checkpoint import Checkpoint, checksum, rows_checksum
 
-_merge, _all_finite = jax.jit(merge_trees), jax.jit(all_finite)
+_all_finite = jax.jit(all_finite)
 
 
 class Progress(NamedTuple):
@@ -30,7 +31,7 @@ class Progress(NamedTuple):
     checksum: int = 0
 
     def plus(self, part: Any, group: Group, part_checksum: int) -> "Progress":
-        total = part if self.total is None else _merge(jax.block_until_ready(self.total), part)
+        total = part if self.total is None else merge_totals(jax.block_until_ready(self.total), part)
         chained = checksum([np.array(part_checksum, "<u4")], self.checksum)
         return Progress(total, self.blocks + 1, self.rows + count_rows(group), chained)
 

@@ -21,8 +21,8 @@ from jgen._core.errors import DataError
 from jgen._driver.data import diagnosis
 from jgen._driver.data.dataset import Dataset
 from jgen._driver.fitting.pipeline import check_summary, checked_options, estimate_checked, training_data
-from jgen._driver.rows.base import kernel, run_block
-from jgen._driver.validation.subsets import Subsets, merge_two
+from jgen._driver.rows.base import kernel, merge_totals, run_block
+from jgen._driver.validation.subsets import Subsets
 from jgen._families.base import Family, Method
 
 # How many numbers the models of one batch of candidates may hold.
@@ -80,7 +80,7 @@ def cross_validate(
     parts = [subsets.summarize(rows) for rows in members]
     if len(candidates) > 1:
         _check_one_summary_serves(grid, subsets.block(members[0][:1]), data.num_classes)
-    whole = reduce(merge_two, parts)
+    whole = reduce(merge_totals, parts)
     if not transforming():
         check_summary(whole, data)
         if not np.any(whole.class_weights.high):
@@ -102,11 +102,11 @@ def cross_validate(
 
 def _complements(parts: list[Summary]) -> Iterator[Summary]:
     """For each part, the merger of the others. Subtracting it from the whole would cancel."""
-    after, before = list(accumulate(parts[:0:-1], merge_two)), parts[0]
+    after, before = list(accumulate(parts[:0:-1], merge_totals)), parts[0]
     yield after.pop()
     for part in parts[1:-1]:
-        yield merge_two(before, after.pop())
-        before = merge_two(before, part)
+        yield merge_totals(before, after.pop())
+        before = merge_totals(before, part)
     yield before
 
 

@@ -15,8 +15,8 @@ from jgen._core.checks import is_traced
 from jgen._core.errors import DataError
 from jgen._driver.fitting.pipeline import checked_options, estimate_checked, training_data
 from jgen._driver.models import Classifier
-from jgen._driver.rows.base import kernel
-from jgen._driver.validation.subsets import Subsets, merge_two
+from jgen._driver.rows.base import kernel, merge_totals
+from jgen._driver.validation.subsets import Subsets
 from jgen._families.base import Family, Method
 
 
@@ -58,7 +58,7 @@ def leave_one_out(
         # Few rows can each carry most of a total, so they share one summary of all the rest.
         rest, rows = subsets.summarize(every_row[~unsure]), every_row[unsure]
         for row in rows:
-            result[row] = _refit(subsets, model, merge_two(rest, subsets.summarize(rows[rows != row])), int(row))
+            result[row] = _refit(subsets, model, merge_totals(rest, subsets.summarize(rows[rows != row])), int(row))
     return jax.device_put(result)
 
 

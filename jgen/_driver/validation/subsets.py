@@ -15,15 +15,13 @@ from jgen._core.checks import is_traced, transforming
 from jgen._core.statistics import MOST_CELLS
 from jgen._driver.data.dataset import Dataset, unlabelled
 from jgen._driver.fitting.pipeline import summary_cells
-from jgen._driver.rows.base import Kernel, block_rows, kernel, run_block
+from jgen._driver.rows.base import Kernel, block_rows, kernel, merge_totals, run_block
 from jgen._driver.rows.sources import Dense, Source
 from jgen._driver.rows.staging import round_up
 from jgen._driver.rows.workers import MOST_WORKERS, in_order
 from jgen._families.base import Family
 
 _FEWEST_ROWS = 32
-
-merge_two = jax.jit(Summary.merge)
 
 
 class Subsets:
@@ -55,7 +53,7 @@ class Subsets:
         if not len(rows):
             block = self.block(np.zeros(1, int))
             return run_block(summarize, block._replace(weights=jnp.zeros(self.size, self.data.dtype)))
-        return reduce(lambda total, part: merge_two(jax.block_until_ready(total), part), self.map(summarize, rows))
+        return reduce(lambda total, part: merge_totals(jax.block_until_ready(total), part), self.map(summarize, rows))
 
     def block(self, rows: np.ndarray) -> Block:
         dtype, filled = self.data.dtype, np.resize(rows, self.size)
