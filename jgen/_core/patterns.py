@@ -116,6 +116,7 @@ def _runs(block: Incomplete) -> _Runs:
         return lax.sort(((keys * salts).sum(1, dtype=jnp.int32), position), num_keys=1)[1]
 
     scattered = most_in_batch(changes(keys).sum(dtype=jnp.int32) * _TILE > n)
+    # Under `shard_map`, both branches must depend on the device's own rows.
     order = lax.cond(scattered, by_key, lambda: position + 0 * keys[:, 0])
     keys, weights, live = take_rows((keys, block.weights, incomplete), order)
     runs = jnp.where(live, jnp.cumsum(changes(keys) & live, dtype=jnp.int32) - 1, -1)
