@@ -65,17 +65,20 @@ def hessian_product(problem: Problem, point: Parameters, direction: Parameters, 
     return jnp.where(free_parameters(problem, point), product, 0) + damping(point) * direction
 
 
-def standard_errors(problem: Problem, point: Parameters, of_loss: Float[Array, "p rows d_plus_1"]) -> StandardErrors:
+def standard_errors(
+    problem: Problem, point: Parameters, of_loss: Float[Array, "p rows d_plus_1"], differentiable: bool
+) -> StandardErrors:
     """From the inverse Hessian of the penalised objective, given the loss's along every parameter."""
     units = jnp.eye(point.size, dtype=point.dtype).reshape(of_loss.shape)
     hessian = (of_loss + jax.vmap(jax.grad(problem.ridge))(units)).reshape(point.size, point.size)
     eigenvalues, directions = eigh(hessian)
     curved = eigenvalues > 16 * damping(point) * eigenvalues.max()
     deviations = jnp.where(curved, divide(1, jnp.sqrt(abs(eigenvalues) * problem.total_weight)), 0)
-    # The eigenvectors have no derivative. This factor is the identity, and carries it instead.
     spread = (directions * deviations[None]).T
-    change = matmul(matmul(spread, hessian - lax.stop_gradient(hessian)), spread.T) * problem.total_weight
-    spread = matmul(invert_lower(cholesky(units.reshape(hessian.shape) + change)), spread)
+    if differentiable:
+        # The eigenvectors have no derivative. This factor is the identity, and carries it instead.
+        change = matmul(matmul(spread, hessian - lax.stop_gradient(hessian)), spread.T) * problem.total_weight
+        spread = matmul(invert_lower(cholesky(units.reshape(hessian.shape) + change)), spread)
     weights, offsets = jax.vmap(problem.expand)(spread.reshape(of_loss.shape))
     bias = offsets - matmul(weights, problem.centre.value)
     variances = ((part**2).sum(0) for part in (weights, bias))

@@ -4,10 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from jgen._classifiers.missing import correlated_parts
 from jgen._core.checks import transforming
 from jgen._core.errors import DataError
 from jgen._driver.fitting.incomplete import expected_summary
-from jgen._driver.fitting.pipeline import checked_options, estimate_checked, summarize_unchecked, training_data
+from jgen._driver.fitting.pipeline import (
+    check_summary,
+    checked_options,
+    estimate_checked,
+    summarize_unchecked,
+    training_data,
+)
 from jgen._driver.models import Classifier
 from jgen._families.base import Family, Method
 
@@ -42,4 +49,7 @@ def fit(
     except DataError:
         if not np.isnan(summary.class_weights.high).any():
             raise
+    if not correlated_parts(family):
+        # No missing cell can be the cause, so this raises without another pass.
+        check_summary(summary, data)
     return estimate_checked(family, expected_summary(data, method), method, class_prior, data)

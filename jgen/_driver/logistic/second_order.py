@@ -55,10 +55,11 @@ def _solve(rows: Rows, problem: Problem, point: Parameters, target: Parameters, 
 
 def standard_errors(rows: Rows, problem: Problem, point: Parameters) -> newton.StandardErrors:
     units = jnp.eye(point.size, dtype=point.dtype).reshape(point.size, *point.shape)
-    return _standard_errors(problem, point, rows.reduce(kernel(objective.curvature, problem, point, units)).value)
+    of_loss = rows.reduce(kernel(objective.curvature, problem, point, units)).value
+    return _standard_errors(problem, point, of_loss, transforming())
 
 
-_standard_errors = jax.jit(newton.standard_errors)
+_standard_errors = jax.jit(newton.standard_errors, static_argnums=3)
 
 
 def with_implicit_gradient(constant: Rows, live: Rows, problem: Problem, result: Result) -> Result:

@@ -65,18 +65,22 @@ def tuned(data: Moments, columns: Columns, kept: Bool[Array, " d"], strength: Ar
         return _flat_on_means(data, strength * unit, strength * jnp.maximum(dimension, 1) if spherical else strength)
 
     scatter, free = pooled_scatter(data), free_rows(data.count.value[:, 0])
+    kept_first = jnp.argsort(~kept)
     if data.layout == "tied" and strength is not None:
         pooled_strength = strength
     else:
-        inverse = jnp.diag(jnp.where(kept, lax.rsqrt(unit), 0))
-        pooled_strength = _best_strength(scatter[None], free.sum(keepdims=True), inverse, kept)
+        scale = jnp.where(kept, lax.rsqrt(unit), 0)
+        standard = (scatter * scale[None] * scale[:, None])[kept_first][:, kept_first]
+        pooled_strength = _best_strength(tridiagonal(standard[None]), free.sum(keepdims=True), kept)
     if data.layout == "tied":
         return _flat_on_means(data, jnp.diag(pooled_strength * unit), pooled_strength)
 
     pooled = add_diagonal(scatter, pooled_strength * unit) / (data.count.value.sum() + pooled_strength)
     if strength is None:
-        inverse = whiten_firmly(lax.stop_gradient(pooled), kept).matrix
-        strength = _best_strength(data.scatter.high, free, inverse, kept)
+        inverse = whiten_firmly(lax.stop_gradient(pooled), kept).matrix[kept_first]
+        scatters = lax.stop_gradient(data.scatter.high)
+        relative = each_matrix(lambda own: tridiagonal(matmul(matmul(inverse, own), inverse.T)), scatters)
+        strength = _best_strength(relative, free, kept)
     return _flat_on_means(data, strength * pooled, strength)
 
 
@@ -86,12 +90,9 @@ def free_rows(count: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def _best_strength(
-    scatters: Float[Array, "k d d"], free: Float[Array, " k"], inverse: Float[Array, "d d"], kept: Bool[Array, " d"]
+    relative: tuple[Array, Array], free: Float[Array, " k"], kept: Bool[Array, " d"]
 ) -> Float[Array, ""]:
-    """`inverse` whitens the target."""
-    scatters, free, inverse = lax.stop_gradient((scatters, free, inverse[jnp.argsort(~kept)]))
-    main, below = each_matrix(lambda own: tridiagonal(matmul(matmul(inverse, own), inverse.T)), scatters)
-    return _wishart.best_strength(main, below, free, kept.sum())
+    return _wishart.best_strength(*relative, lax.stop_gradient(free), kept.sum())
 
 
 def _flat_on_means(data: Moments, scale: Array, strength: Array) -> Belief:
