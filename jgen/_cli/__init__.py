@@ -1,20 +1,25 @@
 """The `jgen` command. Nothing slow is imported until a command runs."""
 
 import contextlib
+import io
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from jgen._cli import interrupts
+from jgen._cli.advice import for_the_command
 from jgen._cli.text import printable
 
-_EXTRAS = {"duckdb", "matplotlib", "narwhals", "pyarrow", "rich", "sklearn", "typer"}
+_EXTRAS = {"duckdb", "matplotlib", "narwhals", "pyarrow", "regex", "rich", "sklearn", "typer"}
 
 
 def main() -> None:
     interrupts.exit_at_once()
     _cache_compilations()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A report must not fail for a name that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = run(sys.argv[1:])
     if status:
         # What could not be written must not fail again, with a traceback, as Python exits.
@@ -37,7 +42,7 @@ def run(arguments: Sequence[str]) -> int:
     except OSError as error:
         return _fail(": ".join(str(part) for part in (error.filename, error.strerror or error) if part))
     except ValueError as error:
-        return _fail(str(error))
+        return _fail(for_the_command(str(error)))
     except MemoryError:
         return _fail("Out of memory. Choose a smaller model, or ignore the columns that have the most values.")
     except ModuleNotFoundError as error:

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from jgen._cli import options as o
+from jgen._cli.advice import for_the_command
 from jgen._cli.config import read_run
 
 _RUNS = "A run can be a TOML file whose keys are these names: `jgen {} run.toml`. Flags after it override the file."
@@ -145,7 +146,7 @@ def show(model_file: o.ModelFile) -> None:
 def invoke(arguments: list[str]) -> int:
     group: Any = typer.main.get_command(app)
     defaults = {}
-    if len(arguments) > 1 and arguments[0] in group.commands and arguments[1].endswith(".toml"):
+    if len(arguments) > 1 and arguments[0] in group.commands and arguments[1].lower().endswith(".toml"):
         defaults[arguments[0]] = read_run(arguments.pop(1), group.commands[arguments[0]].params)
     try:
         group.main(arguments, "jgen", default_map=defaults)
@@ -157,5 +158,5 @@ def invoke(arguments: list[str]) -> int:
 def _run(name: str, given: dict[str, Any]) -> None:
     commands = importlib.import_module("jgen._cli.commands")
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *place: commands.note(str(message))
+        warnings.showwarning = lambda message, *place: commands.note(for_the_command(str(message)))
         getattr(commands, name)(SimpleNamespace(**given))

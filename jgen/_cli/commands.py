@@ -1,16 +1,21 @@
 """What each command does with its arguments."""
 
 import errno
+import functools
 import itertools
 import os
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from types import SimpleNamespace as Given
-from typing import Any, get_args
+from typing import get_args
+
+import numpy as np
+from jaxtyping import Float
 
 from jgen._cli import reports
+from jgen._cli.advice import for_the_command
 from jgen._cli.interrupts import unwinding
 from jgen._cli.reports import note
 from jgen._cli.text import counted
@@ -22,12 +27,13 @@ from jgen._tables.assessment import Scores, cross_validate, split
 from jgen._tables.cells import Batch, Kind, missing_rows, num_rows
 from jgen._tables.classifier import TableClassifier
 from jgen._tables.data import Data
+from jgen._tables.encoder import Encoder
 from jgen._tables.fitting import fit_table
 from jgen._tables.kinds import Reading
 from jgen._tables.labels import Labelled, count_classes
 from jgen._tables.merging import merge_tables
+from jgen._tables.paths import COMPRESSIONS, PARQUET, is_npy
 from jgen._tables.predictions import write_csv, write_parquet
-from jgen._tables.readers import COMPRESSED, PARQUET
 from jgen._tables.recipe import Recipe, suitable
 
 _PICTURES = (".png", ".svg", ".pdf")
@@ -41,7 +47,7 @@ def fit(given: Given) -> None:
     if option := next((key for key, default in unused.items() if getattr(recipe, key) != default), None):
         raise ValueError(f"--{option} does not apply to {recipe.name}. Leave it out, or pass another --model.")
     readings = recipe.usable(readings)
-    rows = _labelled(data, _kinds(readings), given.label)
+    rows = _labelled(data, Encoder.of(readings), given.label)
     table = replace(fit_table(rows, given.label, readings, recipe), missing=data.missing)
     with unwinding():
         save(given.output, table)
@@ -54,16 +60,16 @@ def predict(given: Given) -> None:
     table = _load(given.model_file)
     data = _open(given, table.encoder.kinds, table)
 
-    def results() -> Iterator[Any]:
+    def results() -> Iterator[Float[np.ndarray, "n k"]]:
         done = 0
-        for batch in _noting_gaps(table, _batches(data, table.encoder.kinds, None)):
-            yield from (own for _, own in table.pieces(batch, done + 1))
+        for batch in _noting_gaps(table, _batches(data, table.encoder, None)):
+            yield from (found for _, found in table.pieces(batch, done + 1))
             done += num_rows(batch)
 
     if given.output is None:
         return write_csv(sys.stdout.buffer, table.classes, results())
     _check_output(given.output, [*data.paths, given.model_file])
-    if given.output.lower().endswith((*COMPRESSED, ".tsv", ".npy", ".xlsx", ".json")):
+    if given.output.lower().endswith((*COMPRESSIONS, ".tsv", ".npy", ".xlsx", ".json")):
         raise ValueError(f"Predictions are written as .csv or .parquet, not as {given.output}.")
     with unwinding(), replacing(given.output) as file:
         (write_parquet if given.output.lower().endswith(PARQUET) else write_csv)(file, table.classes, results())
@@ -74,11 +80,11 @@ def evaluate(given: Given) -> None:
     label = given.label or table.label
     if label in table.encoder.kinds:
         raise ValueError(f"The model predicts from {label!r}, so that column cannot be the label.")
-    if label.endswith(".npy") and not given.label:
+    if is_npy(label) and not given.label:
         raise ValueError("The model's labels came from a file. Pass --label with the .npy file for these rows.")
     data = _open(given, [*table.encoder.kinds, label], table)
     _check_plot(given.plot)
-    rows, scores = _labelled(data, table.encoder.kinds, label), Scores()
+    rows, scores = _labelled(data, table.encoder, label, table.classes), Scores()
     scores.add(table, _noting_gaps(table, iter(rows)), label)
     _note_unlabelled(rows)
     if scores.unknown:
@@ -96,17 +102,20 @@ def compare(given: Given) -> None:
     _check_plot(given.plot)
     recipes = [_recipe(given, name) for name in dict.fromkeys(given.model or names)]
     usable = [recipe.usable(readings) for recipe in recipes]
-    # A model may take up a column that the others leave out.
-    readings |= {name: reading for own in usable for name, reading in own.items() if reading.kind != "ignore"}
-    rows = _labelled(data, _kinds(readings), given.label)
+    # A model may take up a column that the others leave out, or need the truth values of one as numbers.
+    for chosen in usable:
+        readings |= {name: chosen[name] for name in readings if readings[name].kind == "ignore" != chosen[name].kind}
+    as_numbers = {name: reading for chosen in usable for name, reading in chosen.items() if reading.kind == "number"}
+    rows = _labelled(data, Encoder.of(readings | as_numbers), given.label)
     folds, results = split(rows, given.label, given.folds, given.seed), {}
     _note_unlabelled(rows)
-    for recipe, own in zip(recipes, usable, strict=True):
+    whole = functools.reduce(Encoder.extended, (batch for batch, _ in folds), Encoder.of(readings)).settled()
+    for recipe, chosen in zip(recipes, usable, strict=True):
         numbers = tracked(range(given.folds), f"folds of {recipe.name}", lambda _: 1, given.folds)
         try:
-            results[recipe.name] = cross_validate(folds, numbers, given.label, own, recipe)
+            results[recipe.name] = cross_validate(folds, numbers, given.label, chosen, recipe)
         except DataError as error:
-            note(f"{recipe.name} is left out: {error}")
+            note(for_the_command(f"{recipe.name} is left out: {error}"))
     if not results:
         raise ValueError("No model could be fitted.")
     results = dict(sorted(results.items(), key=lambda item: item[1][0].log_loss))
@@ -114,7 +123,7 @@ def compare(given: Given) -> None:
         from jgen._cli import pictures
 
         pictures.comparison(results, given.plot)
-    reports.comparison(results, readings, given.folds, given.json)
+    reports.comparison(results, readings, whole, given.folds, given.json)
 
 
 def merge(given: Given) -> None:
@@ -145,9 +154,9 @@ def _survey(given: Given) -> tuple[Data, dict[str, Reading], list[str]]:
                 raise ValueError(f"{name!r} is the label, so --{kind} does not apply to it.")
             if overrides.setdefault(name, kind) != kind:
                 raise ValueError(f"Column {name!r} is given to both --{overrides[name]} and --{kind}.")
-    data = _open(given, [given.label])
+    data = _open(given, [given.label, *overrides])
     readings = data.readings(given.label, overrides)
-    return data, readings, suitable(readings, count_classes(data.sample[given.label], given.label))
+    return data, readings, suitable(readings, count_classes(data.samples(given.label), given.label))
 
 
 def _open(given: Given, wanted: Collection[str], table: TableClassifier | None = None) -> Data:
@@ -165,16 +174,12 @@ def _recipe(given: Given, name: str) -> Recipe:
     return Recipe(name, given.method, given.alpha, given.order, given.l2)
 
 
-def _kinds(readings: Mapping[str, Reading]) -> dict[str, Kind]:
-    return {name: own.kind for name, own in readings.items() if own.kind != "ignore"}
+def _batches(data: Data, encoder: Encoder, label: str | None) -> Iterator[Batch]:
+    return tracked(data.batches(encoder.read_as, label, encoder.spelling()), "rows", num_rows, data.rows)
 
 
-def _batches(data: Data, kinds: Mapping[str, Kind], label: str | None) -> Iterator[Batch]:
-    return tracked(data.batches(kinds, label), "rows", num_rows, data.rows)
-
-
-def _labelled(data: Data, kinds: Mapping[str, Kind], label: str) -> Labelled:
-    return Labelled(lambda: _batches(data, kinds, label), label, data.missing)
+def _labelled(data: Data, encoder: Encoder, label: str, classes: Collection[str] = ()) -> Labelled:
+    return Labelled(lambda: _batches(data, encoder, label), label, data.missing, classes)
 
 
 def _note_unlabelled(rows: Labelled) -> None:
@@ -206,7 +211,7 @@ def _check_output(path: str, inputs: Collection[str] = ()) -> None:
     """Fail before the long work, not after it."""
     if not os.path.isdir(os.path.dirname(path) or "."):
         raise FileNotFoundError(errno.ENOENT, "No such folder", os.path.dirname(path))
-    if os.path.exists(path) and any(os.path.exists(own) and os.path.samefile(own, path) for own in inputs):
+    if os.path.exists(path) and any(os.path.exists(other) and os.path.samefile(other, path) for other in inputs):
         raise ValueError(f"{path} is an input of this command. Write to another file.")
 
 

@@ -1,7 +1,6 @@
 """A run written as a TOML file, whose keys are the command's arguments and options."""
 
 import difflib
-import glob
 import os
 import tomllib
 from collections.abc import Sequence
@@ -44,8 +43,7 @@ def _key(parameter: Any) -> str:
 
 
 def _located(name: str, value: str, folder: str) -> str:
-    is_path = name in _PATHS or (name == "label" and value.endswith(".npy"))
+    is_path = name in _PATHS or (name == "label" and value.lower().endswith(".npy"))
     if not is_path and (name != "data" or value.startswith("sklearn:")):
         return value
-    path = os.path.join(folder, os.path.expanduser(value))
-    return path if is_path or os.path.exists(path) else os.path.join(glob.escape(folder), os.path.expanduser(value))
+    return os.path.join(folder, os.path.expanduser(value))

@@ -38,9 +38,11 @@ Missing = Annotated[
 ]
 Decimal = Annotated[
     str | None,
-    Option("--decimal", metavar="MARK", help="The decimal mark, '.' or ','. The other then marks thousands."),
+    Option("--decimal", metavar="MARK", help="The decimal mark, '.' or ',', where the numbers leave it open."),
 ]
 Delimiter = Annotated[
     str | None, Option("--delimiter", metavar="CHAR", help="What separates cells, if not a comma, tab, ; or |.")
 ]
-Encoding = Annotated[str, Option("--encoding", metavar="NAME", help="utf-8, utf-16 or latin-1.")]
+Encoding = Annotated[
+    str, Option("--encoding", metavar="NAME", help="Any that Python knows, such as cp1252, gbk or utf-16.")
+]

@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -14,13 +13,14 @@ from jgen._cli.text import counted, printable, shortened
 from jgen._tables.assessment import Scores
 from jgen._tables.classifier import TableClassifier
 from jgen._tables.contrasts import contrasts
+from jgen._tables.encoder import Encoder
 from jgen._tables.kinds import Reading
-from jgen._tables.labels import look_alikes
+from jgen._tables.levels import look_alikes
 
 Results = Mapping[str, tuple[Scores, float]]
 
 _VALUES = {"category": "level", "text": "word", "sequence": "symbol", "tokens": "symbol"}
-_MOST_LINES, _MOST_CONTRASTS, _MOST_IN_MATRIX = 40, 15, 12
+_MOST_LINES, _MOST_CONTRASTS, _MOST_IN_MATRIX, _MOST_NOTES = 40, 15, 12, 5
 
 
 def note(text: str) -> None:
@@ -38,11 +38,10 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 def model(table: TableClassifier, readings: Mapping[str, Reading], gaps: Mapping[str, int] | None = None) -> None:
     rows, classes = sum(table.class_rows), counted(len(table.classes), "class")
     line(f"{table.recipe.name} for {table.label!r}: {counted(rows, 'row')}, {classes}")
-    _columns(readings, table.encoder.vocabularies, gaps or {})
+    _columns(readings, table.encoder, gaps or {})
     counts = zip(table.classes, table.class_rows, strict=True)
     _table(["Class", ">Rows", ">Share"], [(name, f"{count:,}", f"{count / rows:.1%}") for name, count in counts])
-    for group in look_alikes(table.classes)[:3]:
-        note(f"These labels look alike, but are different classes: {listed(group)}.")
+    _note_look_alikes(table.classes, table.encoder)
     if table.imputed:
         line("Missing numbers were handled by EM.", gap=True)
 
@@ -83,14 +82,15 @@ def scores(found: Scores, as_json: bool) -> None:
     line(f"Calibration error {bins.error:.4f}", gap=True)
 
 
-def comparison(results: Results, readings: Mapping[str, Reading], folds: int, as_json: bool) -> None:
+def comparison(results: Results, readings: Mapping[str, Reading], encoder: Encoder, folds: int, as_json: bool) -> None:
     first = next(iter(results.values()))[0]
+    _note_look_alikes(first.classes, encoder)
     if as_json:
         models = [{"model": name, **_totals(own), "seconds": seconds} for name, (own, seconds) in results.items()]
-        kinds = {name: own.kind for name, own in readings.items()}
+        kinds = {name: encoder.kinds.get(name, "ignore") for name in readings}
         return print(json.dumps({"rows": first.rows, "folds": folds, "columns": kinds, "models": models}))
     line(f"{folds}-fold cross-validation: {counted(first.rows, 'row')}, {counted(len(first.classes), 'class')}")
-    _columns(readings, {}, {})
+    _columns(readings, encoder, {})
     rows = [
         (name, f"{own.accuracy:.2%}", f"{own.log_loss:.4f}", f"{own.calibration.error:.4f}", f"{seconds:.3f}")
         for name, (own, seconds) in results.items()
@@ -98,25 +98,33 @@ def comparison(results: Results, readings: Mapping[str, Reading], folds: int, as
     _table(["Model", ">Accuracy", ">Log-loss", ">Calibration error", ">Seconds a fold"], rows)
 
 
+def _note_look_alikes(classes: Sequence[str], encoder: Encoder) -> None:
+    for group in look_alikes(classes)[:_MOST_NOTES]:
+        note(f"These labels look alike, but are different classes: {listed(list(map(repr, group)))}.")
+    for name, group in encoder.look_alikes()[:_MOST_NOTES]:
+        note(f"In {name!r}, these look alike, but are different levels: {listed(list(map(repr, group)))}.")
+
+
 def _totals(found: Scores) -> dict[str, float]:
     return {"accuracy": found.accuracy, "log_loss": found.log_loss, "calibration_error": found.calibration.error}
 
 
-def _columns(readings: Mapping[str, Reading], vocabularies: Mapping[str, Any], gaps: Mapping[str, int]) -> None:
+def _columns(readings: Mapping[str, Reading], encoder: Encoder, gaps: Mapping[str, int]) -> None:
     """A long table is cut short by joining neighbours that were read alike."""
     groups: list[tuple[list[str], Reading]] = []
-    for name, reading in readings.items():
+    for name in readings:
+        reading = Reading(encoder.kinds.get(name, "ignore"), readings[name].reason, unit=encoder.units.get(name, ""))
         if len(readings) > _MOST_LINES and groups and groups[-1][1] == reading:
             groups[-1][0].append(name)
         else:
             groups.append(([name], reading))
 
     def row(names: list[str], reading: Reading) -> tuple[str, ...]:
-        details = [reading.reason] if reading.reason else []
+        details = list(filter(None, [reading.reason, reading.unit and f"in {reading.unit}"]))
         if len(names) > 1:
             details.append(counted(len(names), "column"))
-        elif names[0] in vocabularies:
-            values = list(vocabularies[names[0]])
+        elif names[0] in encoder.vocabularies:
+            values = list(encoder.vocabularies[names[0]])
             examples = f": {listed(values)}" if reading.kind == "category" else ""
             details.append(counted(len(values), _VALUES[reading.kind]) + examples)
         if missing := sum(gaps.get(name, 0) for name in names):

@@ -12,12 +12,12 @@ from jaxtyping import Int
 from jgen._driver.validation.metrics import Calibration
 from jgen._tables.cells import Batch, coded, num_rows, select
 from jgen._tables.classifier import TableClassifier
-from jgen._tables.encoder import Vocabulary, encode, extend
 from jgen._tables.fitting import fit_table
 from jgen._tables.kinds import Reading
 from jgen._tables.labels import in_order, with_labels
 from jgen._tables.recipe import Recipe
 from jgen._tables.spool import Spool
+from jgen._tables.vocabulary import Vocabulary, encode, extend, numbered
 
 # A probability counts as at least float64's epsilon, so that one impossible row leaves the mean finite.
 MOST_LOSS = -np.log(np.finfo(np.float64).eps)
@@ -37,13 +37,13 @@ class Scores:
     calibration: Calibration = field(default_factory=lambda: Calibration.of(np.zeros(0, int), np.zeros((0, 1))))
 
     def add(self, table: TableClassifier, batches: Iterable[Batch], label: str) -> None:
-        own, size = {name: i for i, name in enumerate(table.classes)}, len(table.classes)
-        self.seen = extend(self.seen, own)
+        known, size = numbered(table.classes), len(table.classes)
+        self.seen = extend(self.seen, known)
         for batch in batches:
             self.seen = with_labels(self.seen, coded(batch, label), label)
             for piece, log_probabilities in table.pieces(batch, self.rows + 1):
                 labels = coded(piece, label)
-                y = encode(own, labels) % (size + 1)
+                y = encode(known, labels) % (size + 1)
                 padded = np.pad(log_probabilities, ((0, 0), (0, 1)), constant_values=-np.inf)
                 self.loss += float(np.minimum(-padded[np.arange(len(y)), y], MOST_LOSS).sum())
                 self.calibration += Calibration.of(y, np.exp(padded))

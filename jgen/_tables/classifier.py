@@ -10,12 +10,15 @@ from jaxtyping import Float, Shaped
 
 from jgen._core.errors import DataError
 from jgen._driver.models import Classifier, LogisticClassifier
-from jgen._tables.cells import USUAL_MISSING, Batch, Kind, Spelling, num_rows
+from jgen._tables.cells import Batch, Kind, num_rows
 from jgen._tables.design import Design
 from jgen._tables.encoder import Encoder
 from jgen._tables.frames import read_frame
 from jgen._tables.kinds import Reading
 from jgen._tables.recipe import Recipe
+from jgen._tables.spelling import USUAL_MISSING
+from jgen._tables.vocabulary import numbered
+from jgen._tables.words import TextVersion
 
 _MOST_OUTPUT_CELLS = 2**22
 
@@ -48,12 +51,13 @@ class TableClassifier:
         return np.exp(self.predict_log_proba(frame))
 
     def predict_log_proba(self, frame: Any) -> Float[np.ndarray, "n k"]:
-        batch = read_frame(frame, self.encoder.kinds, Spelling(USUAL_MISSING if self.missing is None else self.missing))
+        spelling = self.encoder.spelling(USUAL_MISSING if self.missing is None else self.missing)
+        batch = read_frame(frame, self.encoder.read_as, spelling)
         for name, count in self.encoder.unseen(batch).items():
             if 2 * count > num_rows(batch):
                 message = f"Most cells of {name!r} hold levels that the model never saw, which count as missing."
                 warnings.warn(f"{message} Was it read with another type?", stacklevel=3)
-        return np.concatenate([np.empty((0, len(self.classes))), *(own for _, own in self.pieces(batch, 0))])
+        return np.concatenate([np.empty((0, len(self.classes))), *(found for _, found in self.pieces(batch, 0))])
 
     def pieces(self, batch: Batch, first_row: int) -> Iterator[tuple[Batch, Float[np.ndarray, "n k"]]]:
         """Consecutive parts of a batch, each with log-probabilities of a bounded size."""
@@ -75,8 +79,12 @@ class TableClassifier:
         """Everything but `model`, as JSON."""
         columns: list[dict[str, Any]] = [{"name": name, "kind": kind} for name, kind in self.encoder.kinds.items()]
         for column in columns:
-            if column["name"] in self.encoder.vocabularies:
-                column["values"] = list(self.encoder.vocabularies[column["name"]])
+            if (name := column["name"]) in self.encoder.vocabularies:
+                column["values"] = list(self.encoder.vocabularies[name])
+            if name in self.encoder.few_values:
+                column["few_values"] = list(self.encoder.few_values[name].items())
+            if name in self.encoder.units:
+                column["unit"] = self.encoder.units[name]
         return {
             "recipe": asdict(self.recipe),
             "label": self.label,
@@ -87,14 +95,26 @@ class TableClassifier:
             "missing": self.missing,
             "design": self.design and asdict(self.design),
             "imputed": self.imputed,
+            "decimal": self.encoder.decimal,
+            "text_version": self.encoder.text_version,
         }
 
     @staticmethod
     def restore(model: Any, record: dict[str, Any]) -> "TableClassifier":
         recipe, columns = Recipe(**record["recipe"]), record["columns"]
         kinds = {column["name"]: column["kind"] for column in columns}
-        vocabularies = {own["name"]: {v: i for i, v in enumerate(own["values"])} for own in columns if "values" in own}
-        encoder = Encoder(kinds, vocabularies, {}, recipe.order).trimmed()
+        encoder = Encoder(
+            kinds,
+            {column["name"]: numbered(column["values"]) for column in columns if "values" in column},
+            {},
+            recipe.order,
+            {column["name"]: dict(column["few_values"]) for column in columns if "few_values" in column},
+            {column["name"]: column["unit"] for column in columns if "unit" in column},
+            record.get("decimal", ""),
+            record.get("text_version", 1),
+        ).trimmed()
+        if encoder.text_version not in get_args(TextVersion):
+            raise ValueError("it splits text by rules that this jgen does not know")
         if not set(kinds.values()) <= set(get_args(Kind)) or len(record["classes"]) != model.num_classes:
             raise ValueError("its columns or classes do not match its model")
         return TableClassifier(

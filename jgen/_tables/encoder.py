@@ -1,18 +1,16 @@
 """From a batch of cells to the input of a `Product`, through vocabularies that can grow."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
 
-from jgen._classifiers.reindex import Columns, Levels, Move, Symbols, reindex
-from jgen._classifiers.summary import Summary
 from jgen._core.errors import DataError
-from jgen._driver.rows.workers import precision_of
 from jgen._families.base import Family
 from jgen._families.categorical import Categorical
 from jgen._families.gaussian import Gaussian
@@ -20,10 +18,14 @@ from jgen._families.markov import Markov
 from jgen._families.multinomial import Multinomial
 from jgen._families.poisson import Poisson
 from jgen._families.product import Product
-from jgen._tables.cells import NUMERIC, Batch, Coded, Kind, coded
-from jgen._tables.kinds import Reading
-
-Vocabulary = dict[str, int]
+from jgen._tables.cells import NUMERIC, Batch, Kind, as_coded, as_text, coded, missing_rows
+from jgen._tables.kinds import Reading, are_two_levels, two_value_tally
+from jgen._tables.levels import look_alikes, matches, renamed_for, unified
+from jgen._tables.names import spelled_as
+from jgen._tables.numerals import DecimalMark
+from jgen._tables.spelling import Spelling
+from jgen._tables.vocabulary import Vocabulary, encode, extend, numbered
+from jgen._tables.words import TEXT_VERSION, TextVersion
 
 # Columns of these kinds share a part. Any other column is a part of its own.
 _SHARED_PARTS = {"number": "numbers", "count": "counts", "category": "categories"}
@@ -34,23 +36,50 @@ _MOST_VALUES = {"category": 100_000, "text": 2_000_000, "sequence": 100_000, "to
 class Encoder:
     """The columns in use, and the levels, words or symbols of those that are not numbers.
 
-    `sizes` are the lengths of the vocabularies in the arrays. They may leave room to grow.
+    `sizes` are the lengths of the vocabularies in the arrays. They may leave room to grow. `few_values` has the
+    columns of numbers that have shown at most two values, with the rows at each.
     """
 
     kinds: dict[str, Kind]
     vocabularies: dict[str, Vocabulary]
     sizes: dict[str, int]
     order: int = 1
+    few_values: dict[str, dict[float, int]] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    decimal: DecimalMark = ""
+    text_version: TextVersion = 1
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """A field that a pickle lacks takes its default."""
+        vars(self).update(vars(Encoder({}, {}, {})) | state)
 
     @staticmethod
     def of(readings: Mapping[str, Reading], order: int = 1) -> "Encoder":
         """An encoder that has seen no rows. `order` is that of its Markov chains."""
-        kinds: dict[str, Kind] = {name: own.kind for name, own in readings.items() if own.kind != "ignore"}
-        if not kinds:
-            reasons = "; ".join(f"{name!r}: {own.reason}" for name, own in list(readings.items())[:8])
+        used = {name: reading for name, reading in readings.items() if reading.kind != "ignore"}
+        if not used:
+            reasons = "; ".join(f"{name!r}: {reading.reason}" for name, reading in list(readings.items())[:8])
             raise DataError("No column is left to learn from. {reasons}", {"reasons": reasons})
-        worded = [name for name, kind in kinds.items() if kind not in NUMERIC]
-        return Encoder(kinds, {name: {} for name in worded}, dict.fromkeys(worded, 1), order)
+        worded = [name for name, reading in used.items() if reading.kind not in NUMERIC]
+        return Encoder(
+            {name: reading.kind for name, reading in used.items()},
+            {name: {} for name in worded},
+            dict.fromkeys(worded, 1),
+            order,
+            {name: {} for name, reading in used.items() if reading.kind == "number" and not reading.fixed},
+            {name: reading.unit for name, reading in used.items() if reading.unit},
+            next((reading.decimal for reading in used.values() if reading.decimal in (".", ",")), ""),
+            TEXT_VERSION,
+        )
+
+    @property
+    def read_as(self) -> dict[str, Kind]:
+        """`kinds`, but a category of two numbers is still read as numbers."""
+        return self.kinds | dict.fromkeys(self.few_values, "number")
+
+    def spelling(self, missing: Collection[str] = ()) -> Spelling:
+        """That of the rows that were fitted."""
+        return Spelling(missing, self.decimal, dict.fromkeys(self.kinds, "") | self.units, self.text_version)
 
     @property
     def parts(self) -> dict[str, list[str]]:
@@ -72,7 +101,55 @@ class Encoder:
 
     def extended(self, batch: Batch, *, room: bool = False) -> "Encoder":
         """With the new values of `batch`. `room` doubles a size that is too small, so that few shapes compile."""
-        return self.with_values({name: coded(batch, name).present() for name in self.vocabularies}, room=room)
+        values = {name: as_coded(batch[name]).present() for name in self.vocabularies}
+        for name in self.parts.get("categories", ()):
+            values[name] = list(unified(values[name], self.vocabularies[name]).values())
+        tallies = {name: two_value_tally(cast(np.ndarray, batch[name])) for name in self.few_values}
+        return self.with_values(values, room=room)._with_tallies(tallies)
+
+    def joined(self, other: "Encoder") -> "Encoder":
+        """With all that `other` knows, which must spell its levels as this one does."""
+        return replace(
+            self.with_values(other.vocabularies)._with_tallies(other.few_values),
+            units=other.units | self.units,
+            decimal=self.decimal if self.decimal == other.decimal else "",
+            text_version=max(self.text_version, other.text_version),
+        )
+
+    def _with_tallies(self, tallies: Mapping[str, Mapping[float, int] | None]) -> "Encoder":
+        few_values = {}
+        for name, known in self.few_values.items():
+            if (added := tallies.get(name)) is not None and len(total := Counter(known) + Counter(added)) <= 2:
+                few_values[name] = dict(total)
+        return replace(self, few_values=few_values)
+
+    def with_kinds(self, kinds: Mapping[str, Kind]) -> "Encoder":
+        """With some of `few_values` as categories or as numbers. Other columns stay as they are."""
+        changed = {
+            name: kinds[name] for name in self.few_values if kinds.get(name, self.kinds[name]) != self.kinds[name]
+        }
+        levels = {name: numbered(str(as_text(value)) for value in sorted(self.few_values[name])) for name in changed}
+        known, kinds = levels | self.vocabularies, self.kinds | changed
+        vocabularies = {name: known[name] for name, kind in kinds.items() if kind not in NUMERIC}
+        return replace(self, kinds=kinds, vocabularies=vocabularies).trimmed()
+
+    def settled(self) -> "Encoder":
+        """As a model needs it: `trimmed`, and with each two-valued column of numbers as a category."""
+        pairs = [name for name, rows in self.few_values.items() if are_two_levels(rows, sum(rows.values()))]
+        return self.with_kinds(dict.fromkeys(pairs, "category"))
+
+    def named_like(self, names: Collection[str]) -> "Encoder":
+        """With each column whose name looks like one of `names` named so."""
+        new = dict(zip(self.kinds, spelled_as(names, list(self.kinds)), strict=True))
+        by_column = {key: value for key, value in vars(self).items() if isinstance(value, dict)}
+        renamed: dict[str, Any] = {key: {new[name]: value[name] for name in value} for key, value in by_column.items()}
+        return replace(self, **renamed)
+
+    def spelled_like(self, other: "Encoder") -> "Encoder":
+        """With the levels that `other` also has spelled as there."""
+        names = self.parts.get("categories", ())
+        levels = {name: numbered(renamed_for(other.vocabularies[name], self.vocabularies[name])) for name in names}
+        return replace(self, vocabularies=self.vocabularies | levels)
 
     def with_values(self, values: Mapping[str, Iterable[str]], *, room: bool = False) -> "Encoder":
         vocabularies = {name: extend(known, values[name]) for name, known in self.vocabularies.items()}
@@ -123,11 +200,14 @@ class Encoder:
         return np.stack([batch[name] for name in names]).T  # type: ignore[misc]
 
     def codes(self, batch: Batch, name: str) -> Int[np.ndarray, " entries"]:
-        return encode(self.vocabularies[name], coded(batch, name))
+        cells, known = as_coded(batch[name]), self.vocabularies[name]
+        if self.kinds[name] == "category":
+            known = {value: known[level] for value, level in matches(cells.values, known).items()}
+        return encode(known, cells)
 
     def counts(self, batch: Batch, name: str) -> scipy.sparse.csr_array:
         """How often each row holds each word or level."""
-        codes, starts = self.codes(batch, name), coded(batch, name).starts
+        codes, starts = self.codes(batch, name), getattr(batch[name], "starts", None)
         known = np.concatenate([[0], np.cumsum(codes >= 0)])
         starts = known if starts is None else known[starts]
         shape = len(starts) - 1, self.sizes[name]
@@ -138,30 +218,13 @@ class Encoder:
     def unseen(self, batch: Batch) -> dict[str, int]:
         """For each category, how many cells hold a level outside its vocabulary."""
         names = self.parts.get("categories", [])
-        return {name: int(((self.codes(batch, name) < 0) & (coded(batch, name).codes >= 0)).sum()) for name in names}
+        return {name: int(((self.codes(batch, name) < 0) & ~missing_rows(batch[name])).sum()) for name in names}
 
-    def adopt(self, summary: Summary, source: "Encoder") -> Summary:
-        """A summary made through `source`, renumbered for this encoder, which must know all that it knew."""
-
-        def values(name: str) -> Int[np.ndarray, " size"]:
-            return positions(self.vocabularies[name], source.vocabularies[name], self.sizes[name])
-
-        def move(part: str, names: list[str]) -> Move:
-            columns = positions(names, {name: i for i, name in enumerate(source.parts[part])}, len(names))
-            match self.kinds[names[0]]:
-                case "number" | "count":
-                    return Columns(columns)
-                case "category":
-                    return Levels(columns, [values(name) for name in names])
-                case "text":
-                    return Columns(values(names[0]))
-            return Symbols([values(names[0])] * (self.order + 1))
-
-        same_numbers = all(known.items() <= self.vocabularies[n].items() for n, known in source.vocabularies.items())
-        if same_numbers and self.sizes == source.sizes and self.parts == source.parts:
-            return summary
-        with precision_of(summary.dtype):
-            return reindex(summary, {part: move(part, names) for part, names in self.parts.items()})
+    def look_alikes(self) -> list[tuple[str, list[str]]]:
+        """Each group of levels that may be one value typed in several ways, with its column."""
+        return [
+            (name, group) for name in self.parts.get("categories", ()) for group in look_alikes(self.vocabularies[name])
+        ]
 
     def explain(self, error: DataError) -> DataError:
         """An error from a fit or prediction, with the column named."""
@@ -173,21 +236,6 @@ class Encoder:
         template = error.template.replace("} of {x}", "}").replace("{x}", "{where}").replace(" of x ", " ")
         where = f"column {names[0]!r}" if len(names) == 1 else "the table"
         return type(error)(template, error.place | {"where": where})
-
-
-def extend(vocabulary: Vocabulary, values: Iterable[str]) -> Vocabulary:
-    new = sorted(set(values) - vocabulary.keys())
-    return vocabulary | {value: i for i, value in enumerate(new, len(vocabulary))} if new else vocabulary
-
-
-def encode(vocabulary: Vocabulary, cells: Coded) -> Int[np.ndarray, " entries"]:
-    return cells.looked_up([vocabulary.get(value, -1) for value in cells.values], -1, np.int32)
-
-
-def positions(values: Iterable[str], vocabulary: Vocabulary, size: int) -> Int[np.ndarray, " size"]:
-    """The number of each value in `vocabulary`, or −1, padded with −1 to `size`."""
-    found = [vocabulary.get(value, -1) for value in values]
-    return np.array(found + [-1] * (size - len(found)), np.int32)
 
 
 def _sequences(symbols: Int[np.ndarray, " entries"], starts: Any) -> Any:

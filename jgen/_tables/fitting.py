@@ -5,14 +5,16 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from jgen._classifiers.contrast import column_moments
 from jgen._classifiers.summary import Summary
 from jgen._core.errors import DataError
 from jgen._driver.fitting.incomplete import summarize_incomplete
-from jgen._driver.fitting.pipeline import estimate, merge, summarize
+from jgen._driver.fitting.pipeline import merge, summarize
 from jgen._driver.logistic.fit import fit_logistic
 from jgen._driver.models import Classifier, LogisticClassifier
 from jgen._driver.streaming.logistic import fit_logistic_stream
@@ -20,11 +22,12 @@ from jgen._families.base import Family
 from jgen._tables.cells import NUMERIC, Batch, coded
 from jgen._tables.classifier import TableClassifier
 from jgen._tables.design import Design
-from jgen._tables.encoder import Encoder, encode
+from jgen._tables.encoder import Encoder
 from jgen._tables.kinds import Reading
 from jgen._tables.recipe import Recipe
 from jgen._tables.running import Running
 from jgen._tables.spool import Spool
+from jgen._tables.vocabulary import encode
 
 
 def fit_table(rows: Iterable[Batch], label: str, readings: Mapping[str, Reading], recipe: Recipe) -> TableClassifier:
@@ -38,13 +41,18 @@ def fit_table(rows: Iterable[Batch], label: str, readings: Mapping[str, Reading]
             model, design = _logistic(running, kept, label)
         else:
             running = Running(recipe, encoder)
-            if imputed := not _summarized(running, rows, label):
-                running, kept = _survey(rows, label, recipe, encoder)
-                running.summary = _by_em(running, kept, label, recipe)
-            model = _estimated(running, recipe)
+            if not _summarized(running, rows, label):
+                surveyed, kept = _survey(rows, label, recipe, encoder)
+                # The gaps may all lie in two-valued columns, which have now become categories.
+                running = Running(recipe, surveyed.encoder)
+                if imputed := any(map(running.needs_em, kept)):
+                    running = replace(surveyed, recipe=recipe, summary=_by_em(surveyed, kept, label, recipe))
+                else:
+                    _summarized(running, kept, label)
+            model = running.estimated()
     assert running.summary is not None
     counts = tuple(np.rint(running.summary.class_weights.high).astype(int).tolist())
-    ignored = {name: own.reason for name, own in readings.items() if own.kind == "ignore"}
+    ignored = {name: reading.reason for name, reading in readings.items() if reading.kind == "ignore"}
     classes = tuple(running.classes)
     return TableClassifier(model, recipe, running.encoder, label, classes, counts, ignored, None, design, imputed)
 
@@ -85,26 +93,29 @@ def _by_em(running: Running, rows: Spool[Batch], label: str, recipe: Recipe) -> 
         return summarize_incomplete(recipe.family(running.encoder, size), one_pass, method=recipe.method)
 
 
-def _estimated(running: Running, recipe: Recipe) -> Classifier:
-    assert running.summary is not None
-    with running.explaining():
-        return estimate(recipe.family(running.encoder, len(running.classes)), running.summary, method=recipe.method)
-
-
 def _logistic(running: Running, rows: Spool[Batch], label: str) -> tuple[LogisticClassifier, Design]:
     assert running.summary is not None
     if len(running.classes) < 2:
         raise DataError("Logistic regression needs two classes, but {column} holds one.", {"column": repr(label)})
-    design = Design({}, {}, [])
+    design, total = Design({}, {}, []), np.sum(running.summary.class_weights.high)
     if names := running.encoder.parts.get("numbers"):
-        observed, means, deviations = (own.tolist() for own in column_moments(running.summary.statistics["numbers"]))
-        total = np.sum(running.summary.class_weights.high)
+        observed, means, deviations = (part.tolist() for part in column_moments(running.summary.statistics["numbers"]))
         flagged = [name for name, count in zip(names, observed, strict=True) if count < total]
         design = Design(dict(zip(names, means, strict=True)), dict(zip(names, deviations, strict=True)), flagged)
+    scales = design.scales(running.encoder, rows, int(total))
     batches = Spool(
-        (design.matrix(running.encoder, batch), encode(running.classes, coded(batch, label))) for batch in rows
+        (design.matrix(running.encoder, batch, scales), encode(running.classes, coded(batch, label))) for batch in rows
     )
     options: dict[str, Any] = {"num_classes": len(running.classes), "l2": running.recipe.l2}
     if len(batches) == 1:
-        return fit_logistic(*next(iter(batches)), **options)[0], design
-    return fit_logistic_stream(batches, **options)[0], design
+        model, _ = fit_logistic(*next(iter(batches)), **options)
+    else:
+        model, _ = fit_logistic_stream(batches, **options)
+    return _unscaled(model, scales), design
+
+
+def _unscaled(model: LogisticClassifier, scales: Float[np.ndarray, " numbers"]) -> LogisticClassifier:
+    """A model of scaled numbers, as one of the numbers as they were written."""
+    factors = np.pad(scales, (0, model.weights.shape[1] - len(scales)), constant_values=1)
+    centre = jax.tree.map(lambda part: part * factors, model.rule.centre)
+    return eqx.tree_at(lambda fit: (fit.rule.centre, fit.rule.weights), model, (centre, model.weights / factors[None]))

@@ -7,8 +7,11 @@ import narwhals as nw
 import numpy as np
 
 from jgen._core.errors import DataError
-from jgen._tables.cells import NUMERIC, Batch, Cells, Coded, Kind, Spelling, as_text, code, code_sequences, interpret
-from jgen._tables.kinds import Reading, choose_kinds, require_columns
+from jgen._tables.cells import NUMERIC, Batch, Cells, Coded, Kind, as_text, code, code_sequences
+from jgen._tables.interpretation import CellError, interpret
+from jgen._tables.kinds import Reading, choose_kinds
+from jgen._tables.names import require_columns, spelled_as
+from jgen._tables.spelling import Spelling
 
 _SAMPLE_ROWS = 50_000
 _AS_IT_IS = Spelling()
@@ -18,24 +21,34 @@ def type_frame(frame: Any, overrides: Mapping[str, str] | None = None) -> dict[s
     """How to read each column of a data frame. `overrides` gives the kinds of some."""
     columns = _columns(frame)
     overrides = {str(name): kind for name, kind in (overrides or {}).items()}
-    declared = [name for name, own in columns.items() if own.dtype in (nw.Categorical, nw.Enum, nw.Boolean)]
+    declared = [name for name, column in columns.items() if column.dtype in (nw.Categorical, nw.Enum, nw.Boolean)]
     sample: Batch = {}
     for name, column in columns.items():
         known, numeric = column.drop_nulls(), column.dtype.is_numeric()
         # Row numbers show only in an unbroken run, and levels best when spread over the table.
         rows = known.head(_SAMPLE_ROWS) if numeric else known.gather_every(len(known) // _SAMPLE_ROWS + 1)
         sample[name] = whole_cells(rows, numeric)
-    return choose_kinds(sample, overrides, _AS_IT_IS, declared)
+    return choose_kinds(sample, overrides, _AS_IT_IS.with_decimal_of(sample), declared)
 
 
-def read_frame(frame: Any, kinds: Mapping[str, Kind], spelling: Spelling = _AS_IT_IS) -> Batch:
+def read_frame(frame: Any, kinds: Mapping[str, Kind], fitted: Spelling = _AS_IT_IS) -> Batch:
     """The columns that `kinds` names, in any order in `frame`."""
     columns = _columns(frame)
+    columns = dict(zip(spelled_as(kinds, list(columns)), columns.values(), strict=True))
     require_columns(kinds, columns, "the data frame")
-    return {
-        name: interpret(name, kind, whole_cells(columns[name], kind in NUMERIC), spelling)
-        for name, kind in kinds.items()
-    }
+    return read_cells(
+        {name: whole_cells(columns[name], kind in NUMERIC) for name, kind in kinds.items()}, kinds, fitted
+    )
+
+
+def read_cells(columns: Batch, kinds: Mapping[str, Kind], fitted: Spelling) -> Batch:
+    """Columns in memory, as `kinds` calls for. Their numbers are spelled as `fitted`, unless they show otherwise."""
+    measured = {name: columns[name] for name, kind in kinds.items() if kind in NUMERIC}
+    spelling = fitted.with_decimal_of(measured).with_units_of(measured, "the table")
+    try:
+        return {name: interpret(name, kind, columns[name], spelling) for name, kind in kinds.items()}
+    except CellError as error:
+        raise DataError(f"{error.template} Convert the column to numbers, with NaN for gaps.", error.place) from None
 
 
 def whole_cells(column: nw.Series[Any], numeric: bool) -> Cells:

@@ -5,59 +5,60 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection
+from itertools import islice
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from jgen._core.errors import DataError
+from jgen._tables.names import tidied
+from jgen._tables.text_file import WRONG_ENCODING, TextFile
 
 _DELIMITERS = ",\t;|"
-_HEAD_BYTES = 2**20
+_HEAD_CHARACTERS = 2**20
 _MOST_TITLE_ROWS = 50
-ENCODINGS = {"utf-8": "utf-8-sig", "utf-16": "utf-16", "latin-1": "latin-1"}
-WRONG_ENCODING = "is not {encoding} text. Pass --encoding latin-1 or --encoding utf-16, or save it as UTF-8."
 
 
 class Header(NamedTuple):
-    """`lines` counts the header and what is above it, and `title` the lines above it that are not empty."""
+    """`lines` counts the header and what is above it, and `title` the rows above it that are not empty.
+
+    `regular` says that each of those lines is a row, and that the top of the file has one kind of line ending.
+    """
 
     names: list[str]
     delimiter: str
     lines: int
     title: int
     line_bytes: float
+    regular: bool
 
 
-def find_header(path: str, wanted: Collection[str], delimiter: str | None, encoding: str) -> Header:
+def find_header(file: TextFile, wanted: Collection[str], delimiter: str | None) -> Header:
     """The first row that holds the most of `wanted`. A row of one cell is a title, if another will do."""
-    try:
-        with pa.input_stream(path) as stream:
-            head = stream.read(_HEAD_BYTES)
-    except OSError as error:
-        raise DataError("{file} cannot be read: {reason}", {"file": path, "reason": error}) from None
-    text = head.decode(ENCODINGS[encoding], "replace")
-    line_bytes = len(head) / max(1, text.count("\n") or text.count("\r"))
-    candidates = []
-    for own in delimiter or _DELIMITERS:
-        rows, title = csv.reader(io.StringIO(text, newline=None), delimiter=own, skipinitialspace=own != " "), 0
+    with file.opened("replace") as stream:
+        text = (stream.read(_HEAD_CHARACTERS) + stream.readline()).removeprefix("\ufeff")
+        one_ending = not isinstance(stream.newlines, tuple)
+    line_bytes = len(text.encode(file.encoding, "replace")) / max(1, text.count("\n"))
+    candidates, sought = [], set(map(tidied, wanted))
+    for mark in delimiter or _DELIMITERS:
+        rows, title = csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=mark != " "), 0
         try:
-            for _, row in zip(range(_MOST_TITLE_ROWS), rows, strict=False):
+            for number, row in enumerate(islice(rows, _MOST_TITLE_ROWS), 1):
                 names = [cell.strip() for cell in row]
                 if filled := sum(map(bool, names)):
-                    rank = len(set(names) & set(wanted)), filled > 1, -title, filled
-                    candidates.append((rank, Header(names, own, rows.line_num, title, line_bytes)))
+                    rank = len(set(map(tidied, names)) & sought), filled > 1, -title, filled
+                    regular = one_ending and rows.line_num == number
+                    candidates.append((rank, Header(names, mark, rows.line_num, title, line_bytes, regular)))
                     title += 1
         except csv.Error:
             continue
     if not candidates:
-        raise DataError("{file} is empty.", {"file": path})
+        raise DataError("{file} is empty.", {"file": file.name})
     rank, header = max(candidates, key=lambda candidate: candidate[0])
     if not rank[0]:
         header = max(candidates, key=lambda candidate: (candidate[0][3], candidate[0][2]))[1]
     if re.search("[\0\ufffd]", "".join(header.names) if rank[0] else text[:1000]):
-        raise DataError("{file} " + WRONG_ENCODING, {"file": path, "encoding": encoding})
+        raise DataError("{file} " + WRONG_ENCODING, {"file": file.name, "encoding": file.encoding})
     names = [name or f"unnamed {i + 1}" for i, name in enumerate(header.names)]
     if rank[0] and (repeated := [name for name, count in Counter(names).items() if count > 1]):
-        place = {"file": path, "column": repr(repeated[0])}
+        place = {"file": file.name, "column": repr(repeated[0])}
         raise DataError("{file} has two columns named {column}. Rename one: columns are matched by name.", place)
     return header._replace(names=names)

@@ -1,17 +1,16 @@
-"""The label column: text, kept as it was typed."""
+"""The label column: text, in one spelling for each class."""
 
-import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from jgen._core.errors import DataError
-from jgen._tables.cells import USUAL_MISSING, Batch, Cells, Coded, Spelling, coded, missing_rows, select
-from jgen._tables.encoder import Vocabulary, extend
+from jgen._tables.cells import Batch, Cells, Coded, as_coded, coded, missing_rows, select
+from jgen._tables.levels import unified
+from jgen._tables.numerals import PLAIN_NUMBER
+from jgen._tables.spelling import USUAL_MISSING, Spelling
+from jgen._tables.vocabulary import Vocabulary, extend
 
 MOST_CLASSES = 5000
 
@@ -22,21 +21,25 @@ _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 class Labelled:
     """The rows that have a label. A pass leaves a count of them, of their missing cells, and of the other rows.
 
-    Unless `missing` is given, a label that may mean "missing" is refused.
+    Unless `missing` is given, a label that may mean "missing" is refused. A label that is among `classes`, or was
+    seen earlier, is spelled as there.
     """
 
     batches: Callable[[], Iterable[Batch]]
     label: str
     missing: Collection[str] | None
+    classes: Collection[str] = ()
     rows: int = 0
     unlabelled: int = 0
     gaps: Counter[str] = field(default_factory=Counter)
 
     def __iter__(self) -> Iterator[Batch]:
         self.rows, self.unlabelled, self.gaps = 0, 0, Counter()
-        totals = Counter[str]()
+        totals, classes = Counter[str](), extend({}, self.classes)
         for batch in self.batches():
             labels = self._checked(coded(batch, self.label))
+            labels = labels.renamed(unified(labels.values, classes).values())
+            classes = with_labels(classes, labels, self.label)
             counts = zip(labels.values, labels.counts().tolist(), strict=True)
             totals.update({text: count for text, count in counts if _TOTAL.fullmatch(text)})
             known = labels.codes >= 0
@@ -65,7 +68,7 @@ class Labelled:
                 place | {"value": repr(doubtful[0])},
             )
         is_missing = Spelling(self.missing or ()).is_missing
-        return labels.renamed(None if is_missing(text) else text for text in labels.values)
+        return labels.renamed(None if is_missing(text) else text.strip() for text in labels.values)
 
 
 def with_labels(classes: Vocabulary, labels: Coded, label: str) -> Vocabulary:
@@ -75,12 +78,12 @@ def with_labels(classes: Vocabulary, labels: Coded, label: str) -> Vocabulary:
     return classes
 
 
-def count_classes(sample: Cells, label: str) -> int:
-    """The classes in a sample of the labels."""
-    count = len(sample.present() if isinstance(sample, Coded) else np.unique(sample))
-    if count > max(50, len(sample) / 2):
-        raise _too_many(label, f"{count:,} different values in {len(sample):,} rows")
-    return count
+def count_classes(samples: Iterable[Cells], label: str) -> int:
+    """The classes in the first of some growing samples of the labels in which they repeat."""
+    for sample in samples:
+        if (count := len(as_coded(sample).present())) <= max(50, len(sample) / 2):
+            return count
+    raise _too_many(label, f"{count:,} different values in {len(sample):,} rows")
 
 
 def _too_many(label: str, amount: str) -> DataError:
@@ -90,13 +93,5 @@ def _too_many(label: str, amount: str) -> DataError:
 
 def in_order(classes: Iterable[str]) -> list[str]:
     """By value if all are numbers, and otherwise as text."""
-    values = {text: Spelling().number(text) for text in sorted(classes)}
-    return sorted(values, key=values.__getitem__) if all(map(math.isfinite, values.values())) else list(values)
-
-
-def look_alikes(classes: Iterable[str]) -> list[list[str]]:
-    """Groups of classes that differ only in case, in how an accent is encoded, or in a final ".0"."""
-    groups: dict[str, list[str]] = {}
-    for text in classes:
-        groups.setdefault(unicodedata.normalize("NFKC", text).casefold().removesuffix(".0"), []).append(text)
-    return [group for group in groups.values() if len(group) > 1]
+    names = sorted(classes)
+    return sorted(names, key=float) if all(map(PLAIN_NUMBER.fullmatch, names)) else names

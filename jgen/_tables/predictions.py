@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import BinaryIO
@@ -12,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 from jaxtyping import Float
 
-from jgen._tables.cells import Spelling
+from jgen._tables.numerals import PLAIN_NUMBER
 
 LogProbabilities = Iterable[Float[np.ndarray, "n k"]]
 
@@ -51,5 +50,5 @@ def _names(classes: Sequence[str]) -> list[str]:
 
 def _inert(label: str) -> str:
     """With an apostrophe in front, if a spreadsheet would run it. Numbers and bare signs are not formulas."""
-    harmless = math.isfinite(Spelling().number(label)) or not label.strip("+-")
+    harmless = PLAIN_NUMBER.fullmatch(label.strip()) or not label.strip("+-")
     return "'" + label if _FORMULA.match(label) and not harmless else label

@@ -1,37 +1,26 @@
-"""Streaming the cells of one file: CSV and Parquet through DuckDB, and .npy by memory map."""
+"""Streaming the cells of one file: Parquet through DuckDB, and .npy by memory map."""
 
 import abc
-import contextlib
-import glob
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, cast
 
-import duckdb
 import narwhals as nw
 import numpy as np
 import pyarrow as pa
 from jaxtyping import Float
 
 from jgen._core.errors import DataError
-from jgen._tables.cells import Batch, Coded, Spelling, as_text, code
+from jgen._tables.cells import Batch, Cells, Coded, code_array
 from jgen._tables.frames import whole_cells
-from jgen._tables.header import WRONG_ENCODING, find_header
+from jgen._tables.numerals import DecimalMark
+from jgen._tables.paths import Partition
+from jgen._tables.queries import query_file
 
-COMPRESSED = (".gz", ".zst")
-PARQUET = (".parquet", ".pq")
-
-_BATCH_CELLS, _BATCH_BYTES, _MOST_BATCH_ROWS = 2**21, 2**24, 2**17
+BATCH_BYTES = 2**24
+_BATCH_CELLS, _MOST_BATCH_ROWS = 2**21, 2**17
 _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 2**16, 256
-_DUCKDB = {
-    "threads": min(4, os.cpu_count() or 1),
-    "temp_directory": "",
-    "enable_external_file_cache": False,
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-}
-_PADDED_QUOTES = re.compile(r'\s+"(.*)"\s*', re.DOTALL)
 
 
 class Parsed(NamedTuple):
@@ -39,6 +28,9 @@ class Parsed(NamedTuple):
 
     numbers: Float[np.ndarray, " rows"]
     rest: Coded
+
+
+RawBatch = Mapping[str, Cells | Parsed]
 
 
 class Reader(abc.ABC):
@@ -49,7 +41,7 @@ class Reader(abc.ABC):
     rows: int | None
 
     @abc.abstractmethod
-    def read(self, numeric: Mapping[str, bool], spelling: Spelling, size: int) -> Iterator[dict[str, Any]]:
+    def read(self, numeric: Mapping[str, bool], size: int, decimal: DecimalMark = "") -> Iterator[RawBatch]:
         """The named columns, `size` rows at a time: as text, or if `numeric`, perhaps as floats or `Parsed`."""
 
     @abc.abstractmethod
@@ -59,118 +51,45 @@ class Reader(abc.ABC):
     def sample(self) -> Batch:
         """The first rows: as floats where the file declares numbers, or else as text."""
         size = min(self.batch_rows, max(_FEWEST_SAMPLE_ROWS, _SAMPLE_CELLS // len(self.names)))
-        return next(self.read(self.declared_numbers(), Spelling(), size), {})
+        return next(self.unparsed(self.declared_numbers(), size), {})
+
+    def unparsed(self, numeric: Mapping[str, bool], size: int) -> Iterator[Batch]:
+        """`read`, where only columns that are declared to hold numbers may be `numeric`."""
+        return cast(Iterator[Batch], self.read(numeric, size))
 
     @property
     def batch_rows(self) -> int:
         return max(1, min(_MOST_BATCH_ROWS, _BATCH_CELLS // len(self.names)))
 
 
-class Text(Reader):
-    """DuckDB's sniffer stays off: it takes a file with one short row for a file of one column."""
-
-    def __init__(self, path: str, wanted: Collection[str], delimiter: str | None, encoding: str) -> None:
-        self.path, self.encoding = path, encoding
-        self.header = find_header(path, wanted, delimiter, encoding)
-        self.names = self.header.names
-        self.rows = None if path.endswith(COMPRESSED) else round(os.path.getsize(path) / self.header.line_bytes)
-
-    def read(self, numeric: Mapping[str, bool], spelling: Spelling, size: int) -> Iterator[dict[str, Any]]:
-        place = {name: i for i, name in enumerate(self.names) if name in numeric}
-        parsed, done = {i for name, i in place.items() if numeric[name]}, 0
-        numbered_gaps = any(re.search(r"\d", marker) for marker in spelling.missing)
-        if parsed and spelling.decimal == "." and not numbered_gaps:
-            # Most files hold plain numbers, which are quickest read as such. At the first odd cell, text takes over.
-            with contextlib.suppress(DataError):
-                for record in self._records(
-                    f"SELECT {', '.join(f'c{i}' for i in place.values())} FROM rows", parsed, size
-                ):
-                    done += len(record)
-                    yield {name: (_floats if i in parsed else _text)(record[f"c{i}"]) for name, i in place.items()}
-                return
-        cell = "translate(c{i}, ',.', '.,')" if spelling.decimal == "," else "c{i}"
-        if numbered_gaps:
-            cell = f"CASE WHEN NOT list_contains($missing, trim(c{{i}})) THEN {cell} END"
-        casts = ", ".join(["*", *(f"TRY_CAST({cell.format(i=i)} AS DOUBLE) AS n{i}" for i in parsed)])
-        outputs = (f"n{i}, IF(n{i} IS NULL, c{i}, NULL) AS c{i}" if i in parsed else f"c{i}" for i in place.values())
-        query = f"SELECT {', '.join(outputs)} FROM (SELECT {casts} FROM rows)"
-        for whole in self._records(query, (), size, spelling.missing):
-            record, done = whole[done:], max(0, done - len(whole))
-            if len(record):
-                text = {name: _text(record[f"c{i}"]) for name, i in place.items()}
-                yield text | {
-                    name: Parsed(_floats(record[f"n{i}"]), text[name]) for name, i in place.items() if i in parsed
-                }
-
-    def _records(
-        self, query: str, numbers: Collection[int], size: int, missing: Collection[str] = ()
-    ) -> Iterator[pa.RecordBatch]:
-        """The result of a query on `rows`, whose columns c0, c1, … are text unless they are among `numbers`."""
-        rows = """read_csv(
-            $path, columns = $columns, delim = $delimiter, skip = $skip, encoding = $encoding,
-            auto_detect = false, header = false, quote = '"', escape = '"', hive_partitioning = false)"""
-        arguments = {
-            "columns": {f"c{i}": "DOUBLE" if i in numbers else "VARCHAR" for i in range(len(self.names))},
-            "delimiter": self.header.delimiter,
-            "skip": self.header.lines,
-            "encoding": self.encoding,
-            "missing": list(missing),
-        }
-        try:
-            yield from _query(query.replace("FROM rows", f"FROM {rows}"), self.path, arguments, size)
-        except DataError as error:
-            raise self._explained(error) from None
-
-    def declared_numbers(self) -> dict[str, bool]:
-        return dict.fromkeys(self.names, False)
-
-    @property
-    def batch_rows(self) -> int:
-        return min(super().batch_rows, 1 + int(_BATCH_BYTES / self.header.line_bytes))
-
-    def _explained(self, error: DataError) -> DataError:
-        reason = error.place["whole"]
-        line = re.search(r"CSV Error on Line: (\d+)", reason)
-        start = "Line {line} of {file} " if line else "{file} "
-        if re.search(r"^Original Line:\s*\nExpected", reason, re.MULTILINE):
-            fault = "holds only spaces. Remove it."
-        elif found := re.search(r"^Expected Number of Columns: (\d+) Found: (\d+)", reason, re.MULTILINE):
-            amount = "more" if int(found[2]) > int(found[1]) else "fewer"
-            fault = f"has {amount} cells than the {found[1]} of the header. Mend or remove it, or pass --delimiter."
-        elif "unterminated quote" in reason:
-            fault = 'has a stray quote. Put the cell in quotes, and double each " inside it.'
-        elif re.search(r"is not \S+ encoded", reason):
-            fault = WRONG_ENCODING
-        elif "state machine" in reason:
-            fault = "mixes kinds of line ending, or has a stray quote. Save it again with one kind."
-        else:
-            return error
-        return DataError(start + fault, {"file": self.path, "line": line and line[1], "encoding": self.encoding})
-
-
 class Parquet(Reader):
-    """Folders named like `year=2020` add columns."""
+    """`partition` adds a constant column for each name that the file lacks."""
 
-    _SOURCE = "read_parquet($path, hive_types_autocast = false)"
+    _SOURCE = "read_parquet($path, hive_partitioning = false)"
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, partition: Partition) -> None:
         self.path = path
-        (described,) = _query(f"DESCRIBE FROM {self._SOURCE}", path, {}, _MOST_BATCH_ROWS)
-        self.names, self.types = (described[key].to_pylist() for key in ("column_name", "column_type"))
-        (counted,) = _query(f"SELECT count(*) FROM {self._SOURCE}", path, {}, 1)
+        (described,) = query_file(f"DESCRIBE FROM {self._SOURCE}", path, {}, _MOST_BATCH_ROWS)
+        stored, self.types = (described[key].to_pylist() for key in ("column_name", "column_type"))
+        added = [name for name in partition if name.lower() not in map(str.lower, stored)]
+        self.names, self.types = stored + added, self.types + ["VARCHAR"] * len(added)
+        self._constants = {i: partition[name] for i, name in enumerate(added, len(stored))}
+        (counted,) = query_file(f"SELECT count(*) FROM {self._SOURCE}", path, {}, 1)
         self.rows = counted[0][0].as_py()
 
-    def read(self, numeric: Mapping[str, bool], spelling: Spelling, size: int) -> Iterator[dict[str, Any]]:
+    def read(self, numeric: Mapping[str, bool], size: int, decimal: DecimalMark = "") -> Iterator[RawBatch]:
         place = {name: i for i, name in enumerate(self.names) if name in numeric}
         plain = re.compile(r"U?(TINY|SMALL|BIG)?INT(EGER)?|FLOAT|DOUBLE|BOOLEAN|.*\]")
 
         def output(name: str, i: int) -> str:
+            if i in self._constants:
+                return f"$folder{i}::VARCHAR AS c{i}"
             if plain.fullmatch(self.types[i]):
                 return f"#{i + 1} AS c{i}"
             return f"#{i + 1}::{'DOUBLE' if numeric[name] and self._is_number(i) else 'VARCHAR'} AS c{i}"
 
         query = f"SELECT {', '.join(output(name, i) for name, i in place.items())} FROM {self._SOURCE}"
-        for record in _query(query, self.path, {}, size):
+        for record in query_file(query, self.path, {f"folder{i}": text for i, text in self._constants.items()}, size):
             frame = nw.from_native(pa.table(record), eager_only=True)
             yield {name: whole_cells(frame[f"c{i}"], numeric[name]) for name, i in place.items()}
 
@@ -180,7 +99,7 @@ class Parquet(Reader):
     @property
     def batch_rows(self) -> int:
         # Text takes several times more room once it is unpacked.
-        return min(super().batch_rows, 1 + _BATCH_BYTES * (self.rows or 0) // (2 * os.path.getsize(self.path)))
+        return min(super().batch_rows, 1 + BATCH_BYTES * (self.rows or 0) // (2 * os.path.getsize(self.path)))
 
     def _is_number(self, column: int) -> bool:
         return bool(re.fullmatch(r"\w*INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)", self.types[column]))
@@ -194,21 +113,19 @@ class Npy(Reader):
         columns = self._columns()
         self.names, self.rows = list(columns), len(next(iter(columns.values())))
 
-    def read(self, numeric: Mapping[str, bool], spelling: Spelling, size: int) -> Iterator[dict[str, Any]]:
-        def cells(column: np.ndarray, as_numbers: bool) -> Any:
-            if as_numbers and column.dtype.kind in "biuf":
-                return column.astype(np.float64)
-            values, codes = np.unique(column.astype(str) if column.dtype.kind == "S" else column, return_inverse=True)
-            distinct = code(list(map(as_text, values)))
-            return Coded(distinct.values, distinct.codes[codes])
+    def read(self, numeric: Mapping[str, bool], size: int, decimal: DecimalMark = "") -> Iterator[RawBatch]:
+        def cells(column: np.ndarray, as_numbers: bool) -> Cells:
+            return column.astype(np.float64) if as_numbers and column.dtype.kind in "biuf" else code_array(column)
 
         for start in range(0, self.rows or 0, size):
             # A fresh map for each batch lets the pages of the last one go.
-            columns = self._columns()
-            yield {name: cells(columns[name][start : start + size], own) for name, own in numeric.items()}
+            columns = dict(zip(self.names, self._columns().values(), strict=True))
+            yield {name: cells(columns[name][start : start + size], wanted) for name, wanted in numeric.items()}
 
     def declared_numbers(self) -> dict[str, bool]:
-        return {name: own.dtype.kind in "iuf" for name, own in self._columns().items()}
+        return {
+            name: column.dtype.kind in "iuf" for name, column in zip(self.names, self._columns().values(), strict=True)
+        }
 
     def _columns(self) -> dict[str, np.ndarray]:
         array = _mapped(self.path)
@@ -227,6 +144,17 @@ class Npy(Reader):
         return columns
 
 
+class Bundled(Npy):
+    """One of scikit-learn's small data sets."""
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        import sklearn.datasets
+
+        bunch = getattr(sklearn.datasets, "load_" + self.path.removeprefix("sklearn:"))()
+        columns = dict(zip(map(str, bunch.feature_names), bunch.data.T, strict=True))
+        return columns | {"target": bunch.target_names[bunch.target]}
+
+
 def _mapped(path: str) -> np.ndarray:
     try:
         return np.asarray(np.lib.format.open_memmap(path, "r"))
@@ -234,36 +162,3 @@ def _mapped(path: str) -> np.ndarray:
         raise DataError(
             "{file} is not a whole .npy file of numbers: {reason}", {"file": path, "reason": error}
         ) from None
-
-
-def _floats(column: pa.Array) -> Float[np.ndarray, " rows"]:
-    return column.to_numpy(zero_copy_only=False)
-
-
-def _text(column: pa.Array) -> Coded:
-    if column.null_count == len(column):
-        return Coded([], np.broadcast_to(np.int32(-1), len(column)))
-    coded = column.dictionary_encode()
-    # DuckDB leaves the quotes on a cell that has several spaces before them.
-    values = [
-        quoted[1].replace('""', '"') if (quoted := _PADDED_QUOTES.fullmatch(value)) else value.strip()
-        for value in coded.dictionary.to_pylist()
-    ]
-    return Coded(values, coded.indices.fill_null(-1).to_numpy()).renamed(value or None for value in values)
-
-
-def _query(query: str, path: str, arguments: dict[str, Any], batch_rows: int) -> Iterator[pa.RecordBatch]:
-    """Paths and options are variables and columns are numbered, so no text of the user's is part of a query."""
-    try:
-        with duckdb.connect(config=_DUCKDB) as connection:  # type: ignore[arg-type]
-            connection.execute("SET enable_progress_bar = false")
-            # A query with parameters would be run to its end before the first batch.
-            for name, value in (arguments | {"path": glob.escape(os.path.abspath(path))}).items():
-                connection.execute(f"SET VARIABLE {name} = ?", [value])
-            yield from connection.sql(re.sub(r"\$(\w+)", r"getvariable('\1')", query)).to_arrow_reader(batch_rows)
-    except (duckdb.Error, pa.ArrowException, OSError, RuntimeError) as error:
-        if "interrupt" in str(error)[:40].lower():
-            raise KeyboardInterrupt from None
-        reason = re.sub(r"^[\w ]+ Error: ", "", str(error).split("\n\n")[0].split("\nPossible")[0])
-        place = {"file": path, "reason": " ".join(reason.split())[:300], "whole": str(error)}
-        raise DataError("{file} cannot be read: {reason}", place) from None

@@ -53,16 +53,20 @@ class Recipe:
         """`readings`, without the columns that this model cannot use."""
         readings = dict(readings)
         if self.name == "markov":
-            if not any(own.kind in CHAINS for own in readings.values()):
+            if not any(reading.kind in CHAINS for reading in readings.values()):
                 readings = with_fallbacks(readings)
-            readings = _without(readings, {own.kind for own in readings.values()} - {*CHAINS}, "not a sequence")
+            others = {reading.kind for reading in readings.values()} - {*CHAINS}
+            readings = _without(readings, others, "not a sequence")
         if self.name == "logistic":
             readings = _without(readings, {*CHAINS}, "logistic regression takes no sequences")
-        kinds = {own.kind for own in readings.values()}
-        if self.name == "markov" and kinds <= {"ignore"}:
+        if self.name == "markov" and all(reading.kind == "ignore" for reading in readings.values()):
             raise DataError("markov needs a column of sequences. Name one with --sequence or --tokens.")
-        if self.name in _COVARIANCES and "number" not in kinds:
+        numbers = {name: reading for name, reading in readings.items() if reading.numeric}
+        if self.name in _COVARIANCES and not numbers:
             raise DataError(f"{self.name} needs a column of numbers. Use --model naive-bayes, or --number COLUMN.")
+        if self.name == "lda":
+            # A variance that all classes share cannot collapse in one, so two-valued columns keep their correlations.
+            readings |= {name: reading._replace(kind="number", fixed=True) for name, reading in numbers.items()}
         return readings
 
 
@@ -71,21 +75,25 @@ def suitable(readings: Mapping[str, Reading], num_classes: int) -> list[str]:
 
     That is qda where it is affordable, as its prior shrinks it to lda unless the data say otherwise. A mixed
     table with few numbers has few correlations to gain, and gets naive Bayes, which merges despite missing cells.
+    Constant columns have no say, and two-valued ones count as categories.
     """
-    kinds = Counter[Kind](own.kind for own in readings.values() if own.kind != "ignore")
+    used = [reading for reading in readings.values() if reading.kind != "ignore"]
+    varying = [reading for reading in used if not reading.constant]
+    kinds = Counter[Kind]("category" if reading.two_valued else reading.kind for reading in varying)
     numbers, only_chains = kinds["number"], bool(kinds) and kinds.keys() <= {*CHAINS}
+    width = sum(reading.numeric for reading in used)
     applies = {
-        "qda": numbers > 1 and num_classes * numbers**2 <= _MODEST_CELLS,
-        "lda": numbers > 1 and numbers**2 <= _MODEST_CELLS,
+        "qda": numbers > 1 and num_classes * width**2 <= _MODEST_CELLS,
+        "lda": sum(reading.numeric for reading in varying) > 1 and width**2 <= _MODEST_CELLS,
         "naive-bayes": not only_chains,
         "logistic": not only_chains,
         "markov": only_chains or any(kinds[kind] for kind in CHAINS),
     }
     names = [name for name in applies if applies[name]]
-    mixed = len(kinds) > 1 and numbers <= _FEW_NUMBERS
+    mixed = numbers < 2 or (len(kinds) > 1 and numbers <= _FEW_NUMBERS)
     return sorted(names, key=lambda name: not (mixed and name == "naive-bayes"))
 
 
 def _without(readings: dict[str, Reading], kinds: set[Kind], reason: str) -> dict[str, Reading]:
     kinds = kinds - {"ignore"}
-    return {name: Reading("ignore", reason) if own.kind in kinds else own for name, own in readings.items()}
+    return {name: Reading("ignore", reason) if reading.kind in kinds else reading for name, reading in readings.items()}

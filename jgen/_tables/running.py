@@ -10,11 +10,16 @@ import numpy as np
 
 from jgen._classifiers.summary import Summary
 from jgen._core.errors import DataError
-from jgen._driver.fitting.pipeline import merge, summarize
+from jgen._driver.fitting.pipeline import estimate, merge, summarize
+from jgen._driver.models import Classifier
 from jgen._tables.cells import Batch, coded, missing_rows
-from jgen._tables.encoder import Encoder, Vocabulary, encode, extend, positions
+from jgen._tables.encoder import Encoder
 from jgen._tables.labels import in_order, with_labels
+from jgen._tables.levels import renamed_for
 from jgen._tables.recipe import Recipe
+from jgen._tables.renumbering import adopted
+from jgen._tables.two_valued import converted
+from jgen._tables.vocabulary import Vocabulary, encode, extend, numbered, positions
 
 _take_classes = jax.jit(Summary.take_classes)
 
@@ -42,22 +47,37 @@ class Running:
 
     def needs_em(self, batch: Batch) -> bool:
         """Whether a number is missing, under a covariance that cannot skip it."""
-        correlated = self.encoder.parts["numbers"] if self.recipe.covariance != "diag" else ()
+        correlated = self.encoder.parts.get("numbers", ()) if self.recipe.covariance != "diag" else ()
         return any(missing_rows(batch[name]).any() for name in correlated)
 
     def encoded(self, batch: Batch, label: str) -> tuple[dict[str, Any], np.ndarray]:
         return self.encoder.encode(batch), encode(self.classes, coded(batch, label))
 
     def absorb(self, other: "Running") -> None:
+        """Add the rows of `other`, which takes on this one's spelling of the labels and levels that both have."""
+        other.classes = numbered(renamed_for(self.classes, other.classes))
+        other.encoder = other.encoder.spelled_like(self.encoder)
         classes = extend(self.classes, other.classes)
-        self._renumber(self.encoder.with_values(other.encoder.vocabularies), classes, len(classes))
+        self._renumber(self.encoder.joined(other.encoder), classes, len(classes))
         assert other.summary is not None
         self._add(_renumbered(other.summary, other, self.encoder, classes, len(classes)))
 
     def finish(self) -> None:
-        """Put the classes in order, and give up the room to grow."""
-        classes = {name: i for i, name in enumerate(in_order(self.classes))}
-        self._renumber(self.encoder.trimmed(), classes, len(classes))
+        """Put the classes in order, give up the room to grow, and settle the kinds."""
+        self._renumber(self.encoder.trimmed(), numbered(in_order(self.classes)), len(self.classes))
+        self.convert(self.encoder.settled())
+
+    def convert(self, encoder: Encoder) -> None:
+        """Change to an encoder that differs only in the kinds of two-valued columns."""
+        assert self.summary is not None
+        self.summary, self.encoder = converted(self.summary, self.encoder, encoder), encoder
+
+    def estimated(self) -> Classifier:
+        assert self.summary is not None
+        with self.explaining():
+            return estimate(
+                self.recipe.family(self.encoder, len(self.classes)), self.summary, method=self.recipe.method
+            )
 
     @contextlib.contextmanager
     def explaining(self) -> Iterator[None]:
@@ -83,4 +103,4 @@ class Running:
 def _renumbered(summary: Summary, source: Running, encoder: Encoder, classes: Vocabulary, size: int) -> Summary:
     if size != summary.num_classes or not source.classes.items() <= classes.items():
         summary = _take_classes(summary, positions(classes, source.classes, size))
-    return encoder.adopt(summary, source.encoder)
+    return adopted(encoder, summary, source.encoder)

@@ -12,6 +12,8 @@ from jgen._driver.fitting.pipeline import estimate
 from jgen._families.base import Family
 from jgen._tables import cells
 from jgen._tables.encoder import Encoder
+from jgen._tables.renumbering import adopted
+from jgen._tables.two_valued import converted
 from jgen.sklearn._counts import Discrete
 from jgen.sklearn._estimator import Batch
 from jgen.sklearn._generative import merged
@@ -31,15 +33,22 @@ class Table:
 
 
 class EncodedState(State):
-    """The summary is numbered by `encoder`, which may have room to grow. The model has none."""
+    """The summary is numbered by `encoder`, which may have room to grow. The model follows `settled`."""
 
     def __init__(self, encoder: Encoder, model: Any, summary: Summary, recipe: Recipe) -> None:
         super().__init__(model, summary, recipe)
         self.encoder = encoder
 
     @cached_property
+    def settled(self) -> Encoder:
+        return self.encoder.settled()
+
+    @cached_property
     def model(self) -> Any:
-        return self.recipe.follow(estimate, self.encoder.trimmed().adopt(self.summary, self.encoder))
+        trimmed = self.encoder.trimmed()
+        return self.recipe.follow(
+            estimate, converted(adopted(trimmed, self.summary, self.encoder), trimmed, self.settled)
+        )
 
 
 class Encoded(Discrete):
@@ -59,7 +68,7 @@ class Encoded(Discrete):
         return encoder.encode(table.columns)
 
     def _query(self, X: Any) -> Any:
-        return self._encode(self._encoder.trimmed(), self._read(X, reset=False))
+        return self._encode(self._state.settled, self._read(X, reset=False))
 
     def _labelled(self, x: Table, y: Any, sample_weight: Any, declared: Any = None) -> Batch:
         batch = super()._labelled(x, y, sample_weight, declared)
@@ -68,13 +77,16 @@ class Encoded(Discrete):
         return batch._replace(x=self._encode(self._encoder, x))
 
     def _family(self, alpha: Any) -> Family:
-        return self._encoder.trimmed().family(alpha=alpha)
+        return self._encoder.settled().family(alpha=alpha)
 
     def _fit(self, recipe: Recipe, batch: Batch) -> State:
+        if self._encoder.settled().kinds != self._encoder.kinds:
+            unsettled = self._add(recipe, batch, None)
+            return EncodedState(self._encoder, unsettled.model, unsettled.summary, recipe)
         state = super()._fit(recipe, batch)
         return EncodedState(self._encoder, state.model, state.summary, recipe)
 
     def _add(self, recipe: Recipe, batch: Batch, earlier: Summary | None) -> State:
-        earlier = None if earlier is None else self._encoder.adopt(earlier, self._state.encoder)
+        earlier = None if earlier is None else adopted(self._encoder, earlier, self._state.encoder)
         summary = merged(earlier, self._data(recipe._replace(family=self._encoder.family()), batch))
         return EncodedState(self._encoder, None, summary, recipe)

@@ -6,18 +6,22 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+import regex
 from jaxtyping import Float, Shaped
 from sklearn.utils import Tags
 
 from jgen._core.errors import DataError
 from jgen._tables.cells import Coded, as_text, code_sequences
-from jgen._tables.encoder import Encoder, positions
+from jgen._tables.encoder import Encoder
+from jgen._tables.interpretation import composed
 from jgen._tables.kinds import Reading
+from jgen._tables.vocabulary import positions
 from jgen.sklearn import _labels
 from jgen.sklearn._encoded import Encoded, Table
 from jgen.sklearn._state import fitted
 
 _COLUMN = "X"
+_COMBINING = regex.compile(r"\P{NFC_Quick_Check=Yes}")
 
 
 class MarkovClassifier(Encoded):
@@ -73,7 +77,11 @@ class MarkovClassifier(Encoded):
             self._gaps, self._encoder = {None, as_text(self.gap)}, Encoder.of({_COLUMN: Reading("tokens")}, self.order)
             if self.alphabet is not None:
                 self._encoder = self._with_symbols(set(map(as_text, self.alphabet)) - self._gaps, room=False)
-        return Table({_COLUMN: _sequences(X)})
+        # An alphabet that lists an accent by itself asks for the characters as they are.
+        as_they_are = self._encoder.text_version == 1 or (
+            self.alphabet is not None and any(map(_COMBINING.search, self._encoder.vocabularies[_COLUMN]))
+        )
+        return Table({_COLUMN: _sequences(X, compose=not as_they_are)})
 
     def _extended(self, table: Table, counted: Any, *, room: bool) -> Encoder:
         cells: Any = table.columns[_COLUMN]
@@ -108,7 +116,7 @@ def _digits(symbol: str) -> int:
     return len(symbol) if symbol.isdigit() else 0
 
 
-def _sequences(X: Any) -> Coded:
+def _sequences(X: Any, *, compose: bool) -> Coded:
     """Codes end to end with their `starts`, or else a matrix of them."""
     if nw.dependencies.is_into_dataframe(X):
         frame = nw.from_native(X, eager_only=True)
@@ -127,6 +135,10 @@ def _sequences(X: Any) -> Coded:
     if isinstance(X, str | bytes) or not isinstance(X, Iterable):
         raise DataError(f"{advice}, not a single {type(X).__name__}.")
     try:
-        return code_sequences(list(X))
+        cells = code_sequences(rows := list(X))
     except TypeError as error:
         raise DataError(f"{advice}: {{reason}}.", {"reason": error}) from None
+    if not (compose and any(map(_COMBINING.search, cells.values))):
+        return cells
+    cells = code_sequences([composed(row) if isinstance(row, str) else row for row in rows])
+    return cells.renamed(map(composed, cells.values))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from datetime import date
 from typing import Any
 
 import narwhals as nw
@@ -9,11 +10,15 @@ import numpy as np
 from sklearn.utils.validation import validate_data
 
 from jgen._core.errors import DataError
-from jgen._tables.cells import NUMERIC, Cells, Coded, Spelling, as_text, code, interpret
+from jgen._tables.cells import Cells, Kind, as_text, code, is_absent
 from jgen._tables.encoder import Encoder
-from jgen._tables.frames import read_frame, type_frame
+from jgen._tables.frames import read_cells, read_frame, type_frame
 from jgen._tables.kinds import Reading, choose_kinds
+from jgen._tables.spelling import Spelling
 from jgen.sklearn._encoded import Encoded, Table
+from jgen.sklearn._estimator import Batch
+
+_MOST_WARNINGS = 5
 
 
 class MixedNB(Encoded):
@@ -26,13 +31,16 @@ class MixedNB(Encoded):
       (Poisson), `"category"`, `"text"` (word counts), `"sequence"` or `"tokens"` (Markov), or `"ignore"`.
     - `order`: that of the Markov chains.
 
-    The other parameters are those of `MultinomialNB`. In `partial_fit`, the first batch settles the kinds.
+    The other parameters are those of `MultinomialNB`. In `partial_fit`, the first batch settles the kinds,
+    except that a column of numbers is a category for as long as it has just two values.
 
     >>> import pandas as pd
     >>> frame = pd.DataFrame({"mass": [1.0, 2.5, None, 9.0], "coat": ["fur", "fur", "scales", "scales"]})
     >>> MixedNB().fit(frame, ["a", "a", "b", "b"]).kinds_
     {'mass': 'number', 'coat': 'category'}
     """
+
+    kinds_: dict[str, Kind]
 
     def __init__(
         self,
@@ -53,22 +61,25 @@ class MixedNB(Encoded):
         if reset:
             validate_data(self, X, skip_check_array=True)
             self._begin(type_frame(X, self._overrides()))
-        return Table(read_frame(X, self._encoder.kinds))
+        return Table(read_frame(X, self._encoder.read_as, self._encoder.spelling()))
 
     def _read_array(self, X: Any, reset: bool) -> Table:
-        matrix = validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
+        matrix = validate_data(self, _unmasked(X), reset=reset, dtype=None, ensure_all_finite=False)
         names = map(str, range(matrix.shape[1])) if reset else self.kinds_
         columns = dict(zip(names, map(_cells, matrix.T), strict=True))
         if reset:
-            # With no names to go by, no column of numbers is taken for an identifier.
-            numbers = {name: "number" for name, own in columns.items() if not isinstance(own, Coded)}
-            self._begin(choose_kinds(columns, numbers | self._overrides(), Spelling()))
-        return Table(
-            {
-                name: interpret(name, kind, columns[name] if kind in NUMERIC else _as_text(columns[name]), Spelling())
-                for name, kind in self._encoder.kinds.items()
-            }
-        )
+            self._begin(choose_kinds(columns, self._overrides(), Spelling().with_decimal_of(columns), named=False))
+        return Table(read_cells(columns, self._encoder.read_as, self._encoder.spelling()))
+
+    def _labelled(self, x: Table, y: Any, sample_weight: Any, declared: Any = None) -> Batch:
+        before = self._encoder
+        batch = super()._labelled(x, y, sample_weight, declared)
+        self.kinds_ = self.kinds_ | self._encoder.settled().kinds
+        if self._encoder.vocabularies != before.vocabularies:
+            noted = before.look_alikes()
+            for name, group in [found for found in self._encoder.look_alikes() if found not in noted][:_MOST_WARNINGS]:
+                warnings.warn(f"In {name!r}, these look alike, but are different levels: {group[:5]}.", stacklevel=3)
+        return batch
 
     def _overrides(self) -> dict[str, str]:
         if not isinstance(self.kinds, Mapping | None):
@@ -78,26 +89,24 @@ class MixedNB(Encoded):
     def _begin(self, readings: dict[str, Reading]) -> None:
         self._encoder = Encoder.of(readings, self.order)
         self.kinds_ = {name: reading.kind for name, reading in readings.items()}
-        unasked = readings.keys() - self._encoder.kinds.keys() - self._overrides().keys()
+        unasked = [name for name, reading in readings.items() if reading.kind == "ignore" and not reading.fixed]
         if unasked:
-            listed = ", ".join(f"{name!r} ({own.reason})" for name, own in readings.items() if name in unasked)
+            listed = ", ".join(f"{name!r} ({readings[name].reason})" for name in unasked)
             warnings.warn(f"MixedNB leaves out {listed}. To settle this, name them in kinds.", stacklevel=4)
 
     def _named(self, error: DataError) -> DataError:
-        return super()._named(self._encoder.explain(error) if "part" in error.place else error)
+        return super()._named(self._encoder.settled().explain(error) if "part" in error.place else error)
+
+
+def _unmasked(X: Any) -> Any:
+    """A masked cell is missing, whatever lies under the mask."""
+    return np.array(X.tolist(), object) if isinstance(X, np.ma.MaskedArray) else X
 
 
 def _cells(column: np.ndarray) -> Cells:
     if column.dtype.kind in "biuf":
         return column.astype(np.float64)
-    items = column.tolist()
-    if column.dtype == object and not any(isinstance(item, str) for item in items):
-        return column.astype(np.float64)
+    items = [None if is_absent(item) else item for item in column.tolist()]
+    if column.dtype == object and not any(isinstance(item, str | date | np.datetime64) for item in items):
+        return np.array(items, np.float64)
     return code(list(map(as_text, items)))
-
-
-def _as_text(cells: Cells) -> Coded:
-    if isinstance(cells, Coded):
-        return cells
-    values, codes = np.unique(cells, return_inverse=True)
-    return Coded([""] * len(values), codes).renamed(map(as_text, values.tolist()))

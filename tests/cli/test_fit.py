@@ -89,7 +89,9 @@ def test_logistic_matches_scikit_learn(cli, mixed, monkeypatch, batch_rows, with
     cli("fit table.csv --label kind --model logistic --l2 2 -o a.jgen")
     words = [CountVectorizer().fit_transform(mixed.note).toarray()] * with_text
     size = table["size"]
-    x = np.column_stack([size.fillna(size.mean()), size.isna(), pd.get_dummies(table.colour), *words])
+    x = np.column_stack(
+        [size.fillna(size.mean()) / size.std(ddof=0), size.isna(), pd.get_dummies(table.colour), *words]
+    )
     peer = LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-12).fit(x, table.kind)
     np.testing.assert_allclose(cli("predict a.jgen table.csv").probabilities, peer.predict_proba(x), atol=1e-6)
     assert ("zoo" if with_text else "low size") in cli("show a.jgen").out.splitlines()[-3]

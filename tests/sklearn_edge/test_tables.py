@@ -143,3 +143,58 @@ def test_house_votes(table):
     votes = table("house_votes_84")
     x, y = votes.drop(columns="Class"), votes["Class"]
     assert pd.crosstab(y, MixedNB(alpha=3).fit(x, y).predict(x)).to_numpy().tolist() == [[237, 30], [12, 156]]
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "query", "expected"),
+    [("खाना अच्छा था", "खाना बुरा था", "बुरा", 2 / 3), ("这菜很好吃", "这菜太难吃", "太难吃", 4 / 5)],
+)
+def test_words_in_other_scripts(good, bad, query, expected):
+    model = MixedNB().fit(pd.DataFrame({"note": [good, bad]}), [0, 1])
+    assert model.predict_proba(pd.DataFrame({"note": [query]}))[0, 1] == pytest.approx(expected)
+
+
+def test_an_accent_is_one_symbol_however_it_is_encoded():
+    model = MarkovClassifier().fit(["aaa", "abe\u0301"], [0, 1])
+    assert_allclose(model.predict_proba(["aé", "ae\u0301"]), [[4 / 9, 5 / 9]] * 2)
+    assert len(MarkovClassifier(alphabet="e\u0301").fit(["e\u0301"], [0]).symbols_) == 2
+
+
+@pytest.mark.parametrize("make", [np.asarray, pd.DataFrame])
+def test_flags_are_bernoulli(make):
+    y = np.repeat([0, 1], [900, 100])
+    x = (np.random.default_rng(0).random((1000, 20)) < 0.002).astype(int)
+    x[0] = 1
+    assert_allclose(
+        MixedNB().fit(make(x), y).predict_proba(make(x)), naive_bayes.BernoulliNB().fit(x, y).predict_proba(x)
+    )
+
+
+def test_a_stream_is_categorical_until_a_third_value_comes():
+    x, y, model = np.c_[[0, 0, 1, 0, 2.5, 1]], [0, 1] * 3, MixedNB(alpha=0)
+    for start in 0, 2:
+        model = pickle.loads(pickle.dumps(model.partial_fit(x[start : start + 2], y[:2], classes=[0, 1])))
+    assert model.kinds_ == {"0": "category"}
+    assert_allclose(model.predict_proba([[0], [1]]), [[1 / 3, 2 / 3], [1, 0]])
+    assert model.partial_fit(x[4:], y[4:]).kinds_ == {"0": "number"}
+    assert_allclose(model.predict_proba(x), naive_bayes.GaussianNB(var_smoothing=0).fit(x, y).predict_proba(x))
+
+
+def test_a_flag_can_be_kept_a_number():
+    assert MixedNB({0: "number"}).fit([[0], [1], [1], [0]], [0, 0, 1, 1]).kinds_ == {"0": "number"}
+
+
+@pytest.mark.parametrize("gap", [pd.NA, pd.NaT, None, np.nan, np.ma.masked])
+def test_every_kind_of_gap_in_an_array_is_missing(gap):
+    x = np.array([[0, "a"], [1, "a"], [2, "b"], [9, "c"], [4, "a"], [5, "b"], [6, "b"], [9, "c"]], object)
+    x = np.ma.array(x) if gap is np.ma.masked else x
+    x[3] = x[7] = gap
+    model = MixedNB(alpha=0).fit(x, [0] * 4 + [1] * 4)
+    joint = np.array([2 * 0.182426, 0.817574])
+    assert_allclose(model.predict_proba(np.array([[3.25, "a"]], object)), [joint / joint.sum()], atol=1e-6)
+    assert_allclose(model.predict_proba(x[3:4]), [[0.5, 0.5]])
+
+
+def test_levels_that_look_alike_are_named():
+    with pytest.warns(UserWarning, match=r"In 'town', .*\['LEEDS', 'Leeds'\]"):
+        MixedNB().fit(pd.DataFrame({"town": ["Leeds", "LEEDS", "York", "York"]}), [0, 0, 1, 1])

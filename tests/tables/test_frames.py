@@ -44,6 +44,26 @@ def words(alphabet, length):
         ("customerId", RANDOM.choice(100_000, 40, replace=False), "ignore"),
         ("ticket", [f"T-{i}" for i in range(40)], "ignore"),
         ("name", words("abcdefghijklmnopqrstuvwxyz", 8), "ignore"),
+        ("age", ["07", *map(str, RANDOM.integers(18, 80, 39))], "number"),
+        ("age", [f"{age:02}" for age in [*range(36), 7, 8, 9, 90]], "number"),
+        ("income", ["050000", *map(str, RANDOM.integers(20_000, 200_000, 39))], "number"),
+        ("branch", ["01", "02", "10", "11"] * 10, "category"),
+        ("mass", [f"{i * 3} kg" for i in range(40)], "number"),
+        ("drive", ["2WD", "4WD"] * 20, "category"),
+        ("deck", ["1st", "2nd", "3rd", "4th"] * 10, "category"),
+        ("tenure", ["1 year", "2 years", "3 years", "never"] * 10, "category"),
+        ("Phone", RANDOM.integers(5_550_000, 5_559_999, 40), "ignore"),
+        ("CustomerNo", RANDOM.choice(100_000, 40, replace=False), "ignore"),
+        ("reach", RANDOM.integers(2 * 10**9, 10**10, 40), "ignore"),
+        ("reach", [f"+44 20 7946 {i:04}" for i in range(40)], "ignore"),
+        ("reach", [f"(555) 010-{i:04}" for i in range(40)], "ignore"),
+        ("income", [f"{1000 + i * 7:,} 000".replace(",", " ") for i in range(40)], "number"),
+        ("started", RANDOM.integers(16 * 10**8, 18 * 10**8, 40), "number"),
+        ("number of visits", RANDOM.choice(1000, 40, replace=False), "number"),
+        ("minutes on phone", RANDOM.choice(1000, 40, replace=False), "number"),
+        ("who", [f"{name.title()}, Mr. Owen Harris" for name in words("abcdefgh", 6)], "ignore"),
+        ("review", [f"{dish}很好吃" for dish in words("鱼肉面饭汤菜", 3)], "text"),
+        ("review", [f"{dish}อร่อยมาก" for dish in words("กขคงจฉ", 3)], "text"),
         ("nothing", [None] * 40, "ignore"),
     ],
 )
@@ -57,7 +77,7 @@ def test_names_are_sequences_where_nothing_else_is_left():
 
 
 def test_row_numbers_of_a_long_frame_are_left_out():
-    assert type_frame(pd.DataFrame({"n": range(400_000), "x": 0.5}))["n"].kind == "ignore"
+    assert type_frame(pd.DataFrame({"n": range(400_000), "x": [0.5, 1.5] * 200_000}))["n"].kind == "ignore"
 
 
 @pytest.mark.parametrize("make", LIBRARIES.values(), ids=LIBRARIES)
