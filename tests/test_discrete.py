@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import jax
 import numpy as np
 import pytest
 import scipy.sparse
@@ -166,3 +167,18 @@ def test_tables_too_large_are_refused_with_their_size():
         jgen.fit(jgen.Markov(100, order=3), [[0]], [0], num_classes=50)
     with pytest.raises(ValueError, match="Column 1 holds the code 4,000,000,000"):
         jgen.fit(jgen.Categorical(), [[0, 4_000_000_000]], [0])
+
+
+def test_bernoulli_counts_remember_their_threshold(tmp_path):
+    x, y = np.float32([[1, 6], [7, 0], [3, 3], [0, 9]]), [0, 0, 1, 1]
+    low, high = (jgen.summarize(jgen.Bernoulli(threshold=threshold), x, y) for threshold in (0, [0, 5]))
+    jgen.save(tmp_path / "high.jgen", high)
+    for other in (high, jgen.load(tmp_path / "high.jgen")):
+        with pytest.raises(ValueError, match="different thresholds"):
+            jgen.merge(low, other)
+        with pytest.raises(jgen.DataError, match="Column 1 of x was summarized with another threshold"):
+            jgen.estimate(jgen.Bernoulli(), other)
+    assert np.isnan(
+        jax.jit(lambda a, b: jgen.estimate(jgen.Bernoulli(), jgen.merge(a, b)).predict_proba(x))(low, high)
+    ).all()
+    assert_allclose(jgen.estimate(jgen.Bernoulli(2), jgen.merge(low, low)).density.probabilities[0], [6 / 8, 4 / 8])

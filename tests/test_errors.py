@@ -29,7 +29,7 @@ def spoiled(array, index, value):
     [
         (spoiled(X, (4, 1), -np.inf), Y, {}, "x holds -inf in row 4, column 1"),
         (spoiled(X, (4, 1), 1e300), Y, {}, "row 4, column 1, but that is too large for float32"),
-        (X * 1e30, Y, {}, "overflow float32"),
+        (X, Y, {"weights": np.full(6, 3e38)}, "overflow float32"),
         (X, Y[:5], {}, r"x has 6 rows, so y must .* not \(5,\)"),
         (X[:0], Y[:0], {}, "x has no rows"),
         (X[:, 0], Y, {}, r"x\[:, None\]"),
@@ -76,7 +76,7 @@ def test_a_bad_value_is_found_in_a_late_block():
         (lambda: jgen.fit(TIED, X, Y, method="mle"), "method must be one of"),
         (lambda: jgen.fit(TIED, X, Y, class_prior=[0.5, 0.2]), "sum of class_prior"),
         (lambda: jgen.fit(TIED, X, Y, class_prior=[1.0]), "each of 2 classes"),
-        (lambda: jgen.fit(TIED, X * 1e-20, Y), "Column 0 of x varies too little"),
+        (lambda: jgen.fit(jgen.Gaussian("diag"), spoiled(X, (5, 0), 3e38), Y), "Column 0 of x is too small in class 0"),
         (lambda: jgen.fit(TIED, scipy.sparse.csr_array(X), Y), "toarray"),
         (lambda: jgen.fit(jgen.Multinomial([1, 1, 1]), abs(X), Y), r"alpha has shape \(3,\)"),
         (lambda: jgen.fit(jgen.Product({"a": TIED}), {"b": X}, Y), r"keys \['a'\], but it has the keys \['b'\]"),

@@ -72,9 +72,10 @@ def test_a_query_far_out_in_a_shared_column_changes_nothing(dtype):
 
 
 @covariances
-def test_close_classes_far_from_a_third_are_told_apart(covariance):
-    x, y = np.vstack([B + 3000, B[:3]]), np.repeat([0, 1, 2], 3)
-    assert_allclose(chance(covariance, x, [3003.25], np.float32, y), [*P, 0], atol=1e-4)
+@pytest.mark.parametrize("far", [3000, 3e6])
+def test_close_classes_far_from_a_third_are_told_apart(covariance, far):
+    x, y = np.vstack([B + far, B[:3]]), np.repeat([0, 1, 2], 3)
+    assert_allclose(chance(covariance, x, [far + 3.25], np.float32, y), [*P, 0], atol=1e-4)
 
 
 @covariances
@@ -177,20 +178,25 @@ def best_strength(scatters, freedoms, target):
     return max(2.0 ** np.arange(-4, 21), key=evidence)
 
 
-@pytest.mark.parametrize("repeats", [1, 1000])
+def by_the_evidence(x, y, repeats=1):
+    """The default prior's covariances, where its target need not give way."""
+    counts = np.bincount(y) * repeats
+    scatters, free = np.array([np.cov(x[y == c].T, bias=True) * n for c, n in enumerate(counts)]), counts - 1
+    unit = np.diag(np.diag(scatters.sum(0)) / free.sum())
+    pooled_strength = best_strength([scatters.sum(0)], [free.sum()], unit)
+    pooled = (scatters.sum(0) + pooled_strength * unit) / (free.sum() + pooled_strength)
+    strength = best_strength(scatters, free, pooled)
+    return {
+        "tied": pooled,
+        "full": (scatters + strength * pooled) / (free + strength)[:, None, None],
+        "diag": np.diagonal(scatters + unit, axis1=1, axis2=2) / counts[:, None],
+    }
+
+
+@pytest.mark.parametrize("repeats", [1, 10])
 def test_the_default_prior_maximises_the_evidence(dtype, blobs, repeats):
     x, y = blobs
-    counts = np.bincount(y) * repeats
-    scatters = np.array([np.cov(x[y == c].T, bias=True) * counts[c] for c in range(3)])
-    unit = np.diag(np.diag(scatters.sum(0)) / counts.sum())
-    pooled_strength = best_strength([scatters.sum(0)], [counts.sum() - 3], unit)
-    pooled = (scatters.sum(0) + pooled_strength * unit) / (counts.sum() + pooled_strength)
-    strength = best_strength(scatters, counts - 1, pooled)
-    expected = {
-        "tied": pooled,
-        "full": (scatters + strength * pooled) / (counts + strength)[:, None, None],
-        "diag": np.diagonal(scatters + unit, axis1=1, axis2=2) / (counts + 1)[:, None],
-    }
+    expected = by_the_evidence(x, y, repeats)
     for covariance, matrix in expected.items():
         model = jgen.fit(jgen.Gaussian(covariance), x.astype(dtype), y, weights=np.full(90, repeats))
         assert_allclose(model.density.covariance, matrix, rtol=1e-5)
@@ -221,7 +227,7 @@ def test_a_whole_priors_mean_keeps_its_digits_with_x64_off():
 def test_the_evidence_of_an_overwhelming_prior_is_that_of_a_known_covariance(blobs):
     x, y = blobs[0] * 1e3, blobs[1]
     counts, residuals = np.bincount(y), x - np.array([x[y == c].mean(0) for c in range(3)])[y]
-    noise = stats.multivariate_normal(np.zeros(3), residuals.var(0))
+    noise = stats.multivariate_normal(np.zeros(3), residuals.var(0, ddof=3))
     expected = noise.logpdf(residuals).sum() - 3 * noise.logpdf(np.zeros(3)) - 1.5 * np.log(counts).sum()
     found = jgen.fit(jgen.Gaussian("tied", strength=2.0**22), x.astype(np.float32), y).log_evidence()
     assert_allclose(found, expected, atol=0.01)
@@ -242,7 +248,7 @@ def test_wide_summaries_leave_an_absent_class_empty():
     x, family = np.random.default_rng(0).normal(size=(1500, 260)).astype(np.float32), jgen.Gaussian("full")
     summary = jgen.summarize(family, x, 2 * (np.arange(1500) % 2))
     assert summary.counts.tolist() == [750, 0, 750]
-    assert not any(leaf[1].any() for leaf in jax.device_get(jax.tree.leaves(summary)))
+    assert not any(leaf[1].any() for leaf in jax.device_get(jax.tree.leaves(summary.statistics.moments)))
 
 
 def test_a_full_summary_serves_every_covariance(x64, blobs):

@@ -13,7 +13,7 @@ from jgen._core import linalg, products, rowwise
 from jgen._core.special import log_rising
 from jgen._driver.rows.workers import one_blas_thread
 from tests.research import references
-from tests.test_gaussian import best_strength
+from tests.test_gaussian import by_the_evidence
 
 
 def test_log_rising_matches_a_sum_of_logarithms(dtype):
@@ -73,14 +73,9 @@ def test_the_default_prior_of_wide_classes_maximises_the_evidence(rows, spread):
     x += rng.normal(size=(1200, 1)).astype(np.float32) / 2
     x[:, 7] = 1
     kept, used = np.arange(131) != 7, np.arange(1200) < 3 * rows
-    scatters = np.array([np.cov(x[used & (y == c)][:, kept].T, bias=True) * rows for c in range(3)])
-    unit = np.diag(np.diag(scatters.sum(0)) / (3 * rows))
-    pooled_strength = best_strength([scatters.sum(0)], [3 * rows - 3], unit)
-    pooled = (scatters.sum(0) + pooled_strength * unit) / (3 * rows + pooled_strength)
-    strength = best_strength(scatters, [rows - 1] * 3, pooled)
     found = jgen.fit(jgen.Gaussian("full"), x, y, weights=used).density.covariance
     assert_allclose(
-        np.asarray(found)[:, kept][:, :, kept], (scatters + strength * pooled) / (rows + strength), atol=1e-5
+        np.asarray(found)[:, kept][:, :, kept], by_the_evidence(x[used][:, kept], y[used])["full"], atol=1e-5
     )
 
 

@@ -10,7 +10,7 @@ from sklearn.metrics import confusion_matrix
 from sklearn.model_selection import StratifiedKFold
 
 import jgen
-from tests.test_gaussian import best_strength
+from tests.test_gaussian import by_the_evidence
 
 LABELS = {
     "vowel_train": "y",
@@ -162,18 +162,11 @@ def test_surnames(table):
 
 
 def recipe_scores(x, y, queries):
-    """The evidence-tuned prior as first tried: float64, only constant columns dropped."""
+    """The evidence-tuned prior in float64, with only constant columns dropped and a target that never gives way."""
     varies = np.ptp(x, axis=0) > 0
-    x, queries, counts = x[:, varies], queries[:, varies], np.bincount(y)
-    means = np.array([x[y == c].mean(0) for c in range(len(counts))])
-    scatters = np.array([np.cov(x[y == c].T, bias=True) * n for c, n in enumerate(counts)])
-    unit = np.diag(np.diag(scatters.sum(0)) / len(y))
-    first = best_strength([scatters.sum(0)], [len(y) - len(counts)], unit)
-    pooled = (scatters.sum(0) + first * unit) / (len(y) + first)
-    strength = best_strength(scatters, counts - 1, pooled)
-    scores = []
-    for mean, scatter, n in zip(means, scatters, counts, strict=True):
-        covariance, gaps = (scatter + strength * pooled) / (n + strength), queries - mean
+    x, queries, scores = x[:, varies], queries[:, varies], []
+    for label, covariance in enumerate(by_the_evidence(x, y)["full"]):
+        n, gaps = np.sum(y == label), queries - x[y == label].mean(0)
         distances = (gaps * np.linalg.solve(covariance, gaps.T).T).sum(1)
         scores.append(np.log(n) - (distances + np.linalg.slogdet(covariance)[1]) / 2)
     return np.transpose(scores)

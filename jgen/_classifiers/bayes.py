@@ -39,10 +39,13 @@ class BayesRule(eqx.Module):
         return jnp.where(faulty_rows(self.family, x, fitting=False)[:, None], jnp.nan, scores)
 
 
-def estimate_rule(family: Family, summary: Summary, method: Method, class_prior: ClassPrior) -> tuple[BayesRule, Any]:
+def estimate_rule(
+    family: Family, summary: Summary, method: Method, class_prior: ClassPrior, quick: bool = False
+) -> tuple[BayesRule, Any]:
     """The rule, and the faults of the estimate. Any fault makes `log_prior` NaN."""
     family, class_prior = cast_floats((family, class_prior), summary.dtype)
-    return rule_of(family, summary, family.estimate(as_values(summary.statistics), method), method, class_prior)
+    estimated = (family.quick() if quick else family).estimate(as_values(summary.statistics), method)
+    return rule_of(family, summary, estimated, method, class_prior)
 
 
 def rule_of(

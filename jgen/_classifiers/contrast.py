@@ -5,25 +5,27 @@ import jax.numpy as jnp
 from jax.scipy.special import rel_entr
 from jaxtyping import Array, Float
 
-from jgen._core.moments import Moments
 from jgen._core.special import divide
 from jgen._families.gaussian.columns import describe
+from jgen._families.gaussian.statistics import ScaledMoments
 
 
 @jax.jit
-def column_moments(moments: Moments) -> tuple[Float[Array, " d"], Float[Array, " d"], Float[Array, " d"]]:
+def column_moments(statistics: ScaledMoments) -> tuple[Float[Array, " d"], Float[Array, " d"], Float[Array, " d"]]:
     """Over all classes: each column's number of observed cells, its mean and its standard deviation."""
+    moments, scale = statistics.moments, statistics.scale
     columns = describe(moments)
     observed = jnp.broadcast_to(moments.count.value, moments.mean.shape).sum(0)
-    return observed, columns.centre.value, jnp.where(columns.varies, jnp.sqrt(columns.variance), 0)
+    return observed, columns.centre.value / scale, jnp.where(columns.varies, jnp.sqrt(columns.variance) / scale, 0)
 
 
 @jax.jit
-def correlation_ratio(moments: Moments) -> tuple[Float[Array, " d"], Float[Array, "k d"]]:
+def correlation_ratio(statistics: ScaledMoments) -> tuple[Float[Array, " d"], Float[Array, "k d"]]:
     """η, the root of the share of each column's variance that lies between classes, and the classes' offsets."""
+    moments = statistics.moments
     columns, count = describe(moments), jnp.broadcast_to(moments.count.value, moments.mean.shape)
     between = divide((count * columns.offsets**2).sum(0), count.sum(0))
-    return jnp.sqrt(between / columns.variance), columns.offsets
+    return jnp.sqrt(between / columns.variance), columns.offsets / statistics.scale[None]
 
 
 @jax.jit

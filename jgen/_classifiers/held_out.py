@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from jgen._classifiers.bayes import BayesRule, ClassPrior, class_probabilities
 from jgen._classifiers.block import Block, faulty_rows, open_block
+from jgen._classifiers.missing import skipping
 from jgen._classifiers.summary import Summary
 from jgen._core.checks import cast_floats
 from jgen._core.members import HardMembers
@@ -24,7 +25,7 @@ def score_block(rules: BayesRule, block: Block) -> Float[Array, "candidates 2"]:
     A row that is impossible under every class is wrong, and its loss is infinite.
     """
     family = jax.tree.map(lambda leaf: leaf[0], rules.family)
-    x, members, _ = open_block(family, block, rules.log_prior.shape[1])
+    x, members, _ = open_block(skipping(family), block, rules.log_prior.shape[1])
     targets = members.targets()
     shares = targets * members.weights[:, None]
 

@@ -1,5 +1,6 @@
 """Missing cells under tied and full covariance: rules that marginalise them, and the steps of EM."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,8 +15,7 @@ from jgen._core.checks import poison
 from jgen._core.wide import Real, Wide, choose, leading, widen
 from jgen._families.base import Family, Method, Reader
 from jgen._families.gaussian import Gaussian
-from jgen._families.gaussian.columns import Dependence
-from jgen._families.gaussian.expectation import Expecting, by_column, movement, uncorrelated
+from jgen._families.gaussian.expectation import Expecting, by_column, held_back, movement, uncorrelated
 from jgen._families.gaussian.marginals import Correlated, Marginalising, conditional_means
 from jgen._families.gaussian.projection import Projection
 from jgen._families.product import Product, ProductDensity, map_parts, part_at, parts_of
@@ -44,16 +44,12 @@ class Imputer(eqx.Module):
     """Fills the missing cells of the Gaussian part at `keys`."""
 
     rule: BayesRule
-    summary: Summary
     keys: tuple[str, ...] = eqx.field(static=True)
 
     def apply(self, x: Any) -> Float[Array, "n words d"]:
         """The rows, as sums of two floats if they came so."""
         own = part_at(x, self.keys)
-        rows, missing = _imputed(self.rule, x, self.keys), jnp.isnan(leading(own))
-        density, moments = (part_at(tree, self.keys) for tree in (self.rule.density, self.summary.statistics))
-        if isinstance(density, Correlated):
-            rows = Dependence.of(moments, density.kept).restored(rows, lambda: missing)
+        rows = _imputed(self.rule, x, self.keys)
         return jnp.stack([rows.high, rows.low], 1) if isinstance(own, Wide) else rows.high[:, None]
 
 
@@ -93,7 +89,11 @@ def skipping(family: Family) -> Family:
 
 def as_skipping(family: Family, summary: Summary) -> Summary:
     """A summary by `family` in the form of one by `skipping(family)`."""
-    statistics = map_parts(lambda part, own: by_column(own) if is_correlated(part) else own, family, summary.statistics)
+
+    def convert(part: Family, statistics: Any) -> Any:
+        return replace(statistics, moments=by_column(statistics.moments)) if is_correlated(part) else statistics
+
+    statistics = map_parts(convert, family, summary.statistics)
     return Summary(summary.class_weights, statistics, summary.widths, summary.kind)
 
 
@@ -103,8 +103,8 @@ def first_summary(family: Family, observed: Summary, method: Method) -> tuple[Su
     def start(part: Family, statistics: Any) -> tuple[Any, Any]:
         if not (isinstance(part, Gaussian) and is_correlated(part)):
             return statistics, {}
-        moments, faults = uncorrelated(statistics, observed.class_weights, part.layout)
-        return moments, faults if method == "ml" else {}
+        moments, faults = uncorrelated(statistics.moments, observed.class_weights, part.layout)
+        return replace(statistics, moments=moments), faults if method == "ml" else {}
 
     both = map_parts(start, family, observed.statistics)
     statistics, faults = (map_parts(lambda _, pair, i=i: pair[i], family, both) for i in (0, 1))
@@ -112,13 +112,13 @@ def first_summary(family: Family, observed: Summary, method: Method) -> tuple[Su
     return Summary(poison(observed.class_weights, failed), statistics, observed.widths, kind_of(family)), faults
 
 
-def expecting(rule: BayesRule, summary: Summary) -> Family:
-    """The family whose summary is the E-step from `rule`, the estimate of `summary`."""
+def expecting(rule: BayesRule) -> Family:
+    """The family whose summary is the E-step from `rule`."""
 
-    def stand_in(part: Any, density: Any, statistics: Any) -> Family:
-        return Expecting.of(part, density, statistics) if is_correlated(part) else part
+    def stand_in(part: Any, density: Any) -> Family:
+        return Expecting.of(part, density) if is_correlated(part) else part
 
-    return map_parts(stand_in, rule.family, rule.density, summary.statistics, into=Product)
+    return map_parts(stand_in, rule.family, rule.density, into=Product)
 
 
 def as_summary_of(family: Family, expected: Summary) -> Summary:
@@ -128,9 +128,18 @@ def as_summary_of(family: Family, expected: Summary) -> Summary:
 def progress(family: Family, summary: Summary, method: Method, before: BayesRule | None) -> Progress:
     """The M-step. Where it has no estimate, the movement is NaN."""
     rule = estimate_rule(family, summary, point_method(method), None)[0]
-    moved = jnp.full_like(summary.counts.sum(), jnp.inf)
+    moved, failed = jnp.full_like(summary.counts.sum(), jnp.inf), jnp.isnan(rule.log_prior).any()
     if before is not None:
+        # Where a column follows from others, one class's covariance collapses first. It waits for the rest.
+        density = map_parts(
+            lambda _, new, old: held_back(new, old, ~rule.known),
+            family,
+            rule.density,
+            before.density,
+            into=ProductDensity,
+        )
+        rule, failed = replace(rule, density=density), failed & ~(rule.known & (summary.counts > 0)).any()
         densities = lax.stop_gradient((before.density, rule.density))
         moves = [movement(*(part_at(density, keys) for density in densities)) for keys in correlated_parts(family)]
         moved = jnp.stack(moves).max()
-    return Progress(summary, rule, jnp.where(jnp.isnan(rule.log_prior).any(), jnp.nan, moved))
+    return Progress(summary, rule, jnp.where(failed, jnp.nan, moved))

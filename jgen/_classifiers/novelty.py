@@ -1,5 +1,6 @@
 """How far rows lie from a Gaussian model's classes."""
 
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -9,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 from jgen._classifiers.bayes import BayesRule
 from jgen._classifiers.summary import Summary
 from jgen._core.checks import cast_floats
+from jgen._core.float64 import in_float64
 from jgen._core.special import any_true
 from jgen._core.wide import Real
 from jgen._families.base import Method
@@ -21,7 +23,8 @@ def background(family: Gaussian, summary: Summary, method: Method) -> BayesRule:
     if family.prior is not None and family.prior.dof.ndim:
         family = eqx.tree_at(lambda own: own.prior, family, None)
     family = cast_floats(family, summary.dtype)
-    density, _ = family.estimate(as_one_class(summary.statistics.reduced_to(family.layout)), method)
+    statistics = summary.statistics.reduced_to(family.layout)
+    density, _ = family.estimate(replace(statistics, moments=in_float64(as_one_class, statistics.moments)), method)
     return BayesRule(family, density, jnp.zeros(1, summary.dtype), jnp.ones(1, bool))
 
 

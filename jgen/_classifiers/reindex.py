@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Int
 from jgen._classifiers.summary import Summary
 from jgen._core.moments import Moments
 from jgen._families.categorical import LevelCounts
+from jgen._families.gaussian.statistics import ScaledMoments
 
 Index = Int[ArrayLike, " new"]
 
@@ -55,10 +56,16 @@ def _moved(statistic: Any, move: Move) -> Any:
         starts = jnp.asarray(list(accumulate(statistic.levels, initial=0)), jnp.int32)[move.columns]
         cells = jnp.concatenate([jnp.where(jnp.less(own, 0), -1, starts[i] + own) for i, own in enumerate(move.levels)])
         return LevelCounts(_take(statistic.counts, cells, -1), tuple(map(jnp.size, move.levels)))
-    if not isinstance(statistic, Moments) or statistic.layout == "diag":
+    if not isinstance(statistic, ScaledMoments):
         return _take(statistic, move.index, -1)
-    scatter = _take(_take(statistic.scatter, move.index, -1), move.index, -2)
-    return Moments(statistic.count, _take(statistic.mean, move.index, -1), scatter, statistic.layout)
+    moments = statistic.moments
+    if moments.layout == "diag":
+        moments = _take(moments, move.index, -1)
+    else:
+        scatter = _take(_take(moments.scatter, move.index, -1), move.index, -2)
+        moments = Moments(moments.count, _take(moments.mean, move.index, -1), scatter, moments.layout)
+    scale, unresolved = _take((statistic.scale, statistic.unresolved), move.index, -1)
+    return ScaledMoments(moments, jnp.where(scale == 0, 1, scale), statistic.rounding, unresolved)
 
 
 def _symbols(steps: Array, axes: Sequence[Index]) -> Array:

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jgen._classifiers.bayes import BayesRule
-from jgen._classifiers.summary import Summary
 from jgen._core.special import divide
 from jgen._core.statistics import as_values
 from jgen._core.wide import take_rows
@@ -17,19 +16,17 @@ from jgen._families.gaussian.sampling import draw
 from jgen._families.product import map_parts
 
 
-def sample(
-    rule: BayesRule, summary: Summary, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: Any, longest: int
-) -> Any:
+def sample(rule: BayesRule, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: Any, longest: int) -> Any:
     """`lengths` has an entry for each part. A row that cannot be drawn is NaN, or −1 where it holds codes."""
     valid = drawable(rule, labels)
     labels = jnp.where(valid, labels, 0)
 
-    def for_part(_: Family, density: Any, statistics: Any, own: Array | None) -> Any:
+    def for_part(_: Family, density: Any, own: Array | None) -> Any:
         nonlocal key
         key, own_key = jax.random.split(key)
         sound = valid
         if isinstance(density, GaussianDensity):
-            rows = draw(density, statistics, own_key, labels)
+            rows = draw(density, own_key, labels)
         elif isinstance(density, DensityGivenLength):
             assert own is not None
             sound &= own >= 0
@@ -38,7 +35,7 @@ def sample(
             rows = density.sample(own_key, labels)
         return jnp.where(sound[:, None], rows, jnp.nan if jnp.issubdtype(rows.dtype, jnp.floating) else -1)
 
-    return map_parts(for_part, rule.family, rule.density, summary.statistics, lengths)
+    return map_parts(for_part, rule.family, rule.density, lengths)
 
 
 def drawable(rule: BayesRule, labels: Int[Array, " n"]) -> Bool[Array, " n"]:

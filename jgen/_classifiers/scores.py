@@ -55,9 +55,9 @@ def linear_discriminants(rule: Any, x: Any) -> Scores:
 def linear_form(density: TiedDensity, log_prior: Float[Array, " k"]) -> tuple[Float[Array, "k d"], Float[Array, " k"]]:
     """Weights and bias, for class means measured from their average over the class prior."""
     prior = jnp.exp(log_prior)
-    weights = density.weights - matmul(prior, density.weights)[None]
+    weights = density.scaled_weights - matmul(prior, density.scaled_weights)[None]
     centre = density.centre.plus(matmul(prior, difference(density.locations, density.centre[None])))
-    return weights, _scores_at_centre(density, log_prior) - matmul(weights, centre.value)
+    return weights * density.scale[None], _scores_at_centre(density, log_prior) - matmul(weights, centre.value)
 
 
 def _scores_at_centre(density: TiedDensity, log_prior: Float[Array, " k"]) -> Float[Array, " k"]:

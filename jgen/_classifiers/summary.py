@@ -9,9 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jgen._classifiers.block import Block, open_block
+from jgen._classifiers.migration import upgraded
 from jgen._core import statistics as stats
 from jgen._core.checks import cast_floats, poison
 from jgen._core.members import Members
+from jgen._core.pickling import Picklable
 from jgen._core.wide import Wide
 from jgen._families.base import Family, Input, Reader, by_part
 
@@ -19,13 +21,16 @@ Widths = tuple[tuple[tuple[str, ...], int | None], ...]
 """For each input, its keys in a `Product` and its number of columns; sequences have none."""
 
 
-class Summary(stats.Statistic):
+class Summary(stats.Statistic, Picklable):
     """The total weight and the sufficient statistics of each class. It holds no prior."""
 
     class_weights: Wide
     statistics: Any
     widths: Widths = eqx.field(static=True)
     kind: str = eqx.field(static=True)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"statistics": upgraded(state["statistics"])})
 
     @property
     def counts(self) -> Float[Array, " k"]:
@@ -48,6 +53,9 @@ class Summary(stats.Statistic):
     def take_classes(self, classes: Int[Array, " k"]) -> "Summary":
         """The summary whose class i is this one's `classes[i]`; −1 makes a class with no rows."""
         return self._with(stats.take_classes(self._totals, jnp.asarray(classes)))
+
+    def join_classes(self) -> "Summary":
+        return self._with(stats.join_classes(self._totals))
 
     @property
     def _totals(self) -> tuple[Wide, Any]:
@@ -72,6 +80,10 @@ def widths_of(reader: Reader, x: Any) -> Widths:
 def summarize_block(num_classes: int, family: Family, block: Block) -> Summary:
     family = cast_floats(family, jax.tree.leaves(block.x)[0].dtype)
     return summarize_members(family, *open_block(family, block, num_classes))
+
+
+def summarize_block_quickly(num_classes: int, family: Family, block: Block) -> Summary:
+    return summarize_block(num_classes, family.quick(), block)
 
 
 def summarize_members(family: Family, x: Any, members: Members, bad: Bool[Array, ""]) -> Summary:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jgen._core.products import WIDE, matmul
 
@@ -66,6 +66,22 @@ def eigh(matrix: Matrices) -> tuple[Float[Array, "*batch d"], Matrices]:
     return _eigh(lax.stop_gradient(matrix))
 
 
+@jax.custom_jvp
+def smooth_eigh(matrix: Matrices) -> tuple[Float[Array, "*batch d"], Matrices]:
+    """`eigh` with derivatives. They stay finite, as the vectors of equal eigenvalues do not turn toward each other."""
+    return eigh(matrix)
+
+
+@smooth_eigh.defjvp
+def _smooth_eigh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    values, vectors = smooth_eigh(*primals)
+    change = matmul(matmul(vectors.mT, (tangents[0] + tangents[0].mT) / 2), vectors)
+    gaps = values[..., None, :] - values[..., :, None]
+    distinct = abs(gaps) > jnp.finfo(gaps.dtype).eps * abs(values[..., None, -1:])
+    turns = jnp.where(distinct, change / jnp.where(distinct, gaps, 1), 0)
+    return (values, vectors), (jnp.diagonal(change, axis1=-2, axis2=-1), matmul(vectors, turns))
+
+
 def tridiagonal(matrix: Matrices) -> tuple[Float[Array, "*batch d"], Float[Array, "*batch d_less_1"]]:
     """The diagonal and subdiagonal of a similar matrix, without a gradient. Trailing zero rows stay last.
 
@@ -78,6 +94,22 @@ def tridiagonal(matrix: Matrices) -> tuple[Float[Array, "*batch d"], Float[Array
     if matrix.shape[-1] < WIDE:
         return by_eigenvalues(matrix)
     return lax.platform_dependent(lax.stop_gradient(matrix), cpu=_tridiagonal, default=by_eigenvalues)
+
+
+def count_below(
+    diagonal: Float[Array, "k d"], subdiagonal: Float[Array, "k d_less_1"], bounds: Float[Array, "b k"]
+) -> Int[Array, "b k"]:
+    """How many eigenvalues of each `tridiagonal` form lie below each bound: its negative pivots, after Sylvester."""
+    if diagonal.shape[-1] < WIDE:
+        return (diagonal[None] < bounds[..., None]).sum(-1, dtype=jnp.int32)
+
+    def eliminate(pivot: Array, column: tuple[Array, Array]) -> tuple[Array, Array]:
+        value, coupling = column
+        pivot = value[None] - bounds - jnp.where(coupling == 0, 0, coupling * (coupling / pivot))
+        return pivot, pivot < 0
+
+    columns = diagonal.T, jnp.pad(subdiagonal.T, ((1, 0), (0, 0)))[:, None]
+    return lax.scan(eliminate, jnp.ones_like(bounds), columns)[1].sum(0, dtype=jnp.int32)
 
 
 @jax.custom_jvp

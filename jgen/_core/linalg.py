@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jgen._core.float64 import in_float64
 from jgen._core.lapack import Matrices, cholesky, factor_change, invert_lower
@@ -16,6 +16,7 @@ from jgen._core.products import WIDE, matmul, split_square
 
 # Each halving doubles the size of the compiled program.
 _MOST_HALVINGS = 2
+_TWO_WORD_ROUNDING = 2.0**-46
 
 
 class Whitening(NamedTuple):
@@ -37,8 +38,8 @@ def add_diagonal(matrix: Float[Array, "... d d"], values: Float[Array, "..."]) -
 
 
 def rank_tolerance(matrix: Matrices) -> float:
-    """The eigenvalue below which a correlation matrix is rounding noise."""
-    return 8 * float(jnp.finfo(matrix.dtype).eps) * math.sqrt(matrix.shape[-1])
+    """The eigenvalue below which a correlation matrix is rounding noise. In float64 it may come from two words."""
+    return max(8 * float(jnp.finfo(matrix.dtype).eps), _TWO_WORD_ROUNDING) * math.sqrt(matrix.shape[-1])
 
 
 def each_matrix(function: Callable[[Array], Any], matrices: Matrices) -> Any:
@@ -58,13 +59,8 @@ def whiten(covariance: Matrices, kept: Bool[Array, " d"]) -> Whitening:
 
 
 def whiten_firmly(covariance: Matrices, kept: Bool[Array, " d"]) -> Whitening:
-    """`whiten(firmed(covariance))`."""
+    """`whiten` for a matrix that is positive definite in theory: lifted a little if rounding has made it singular."""
     return each_matrix(lambda own: _whiten_firmly(is_wide_stack(covariance), own, kept), covariance)
-
-
-def firmed(covariance: Matrices, kept: Bool[Array, " d"]) -> Matrices:
-    """A matrix that is positive definite in theory, lifted a little if rounding has made it singular."""
-    return _lifted(covariance, whiten(lax.stop_gradient(covariance), kept).singular)
 
 
 def _lifted(covariance: Matrices, singular: Bool[Array, "*batch d"]) -> Matrices:
@@ -82,7 +78,9 @@ def _whiten_firmly(carefully: bool, covariance: Matrices, kept: Bool[Array, " d"
     def wanted(state: tuple[Array, Whitening]) -> Array:
         return (state[0] == 0) | ((state[0] == 1) & state[1].singular.any())
 
-    blank = jax.tree.map(jnp.zeros_like, Whitening(covariance, covariance[..., 0, 0], covariance[..., 0] > 0))
+    # Under `shard_map`, the start must vary between devices as the result does.
+    like = jnp.where(kept[0], covariance, 0)
+    blank = jax.tree.map(jnp.zeros_like, Whitening(like, like[..., 0, 0], like[..., 0] > 0))
     return lax.while_loop(wanted, attempt, (jnp.int32(0), blank))[1]
 
 
@@ -136,19 +134,33 @@ def _with_newton_step(matrix: Matrices) -> Matrices:
     return inverse - matmul(factor_change(inverse, (matrix - exact) - rest), inverse)
 
 
-def independent_columns(covariance: Float[Array, "d d"], kept: Bool[Array, " d"]) -> Bool[Array, " d"]:
-    """The `kept` columns that are not linear combinations of earlier ones."""
-    covariance = lax.stop_gradient(covariance)
+def independent_columns(
+    covariance: Float[Array, "d d"], kept: Bool[Array, " d"], rounding: ArrayLike = 0.0
+) -> Bool[Array, " d"]:
+    """The `kept` columns that are not linear combinations of earlier ones.
+
+    `rounding` is the share of each variance that may be noise in the rows, beyond that in the matrix.
+    """
+    covariance, rounding = lax.stop_gradient((covariance, rounding))
     variances = diagonal(covariance)
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        lift = 8 * state[0]
-        inverse = whiten(add_diagonal(covariance, lift * variances), kept).matrix
+        tolerance = 8 * state[0]
+        lift = (tolerance + rounding) * variances
+        inverse = whiten(add_diagonal(covariance, lift), kept).matrix
         # The share of each residual's variance that comes from the lift alone.
-        return lift, lift * (inverse**2 * variances[None]).sum(-1)
+        return tolerance, (inverse**2 * lift[None]).sum(-1)
 
     def failed(state: tuple[Array, Array]) -> Array:
         return jnp.isnan(state[1]).any() & (state[0] < 0.1)
 
-    start = jnp.asarray(rank_tolerance(covariance) / 8, covariance.dtype), variances * jnp.nan
+    untried = jnp.where(kept, variances, 0) * jnp.nan
+    start = jnp.full_like(untried[0], rank_tolerance(covariance) / 8), untried
     return kept & (lax.while_loop(failed, attempt, start)[1] < 0.5)
+
+
+def dependence(covariance: Float[Array, "d d"], kept: Bool[Array, " d"]) -> Float[Array, "d d"]:
+    """The matrix D for which gaps @ D leaves the `kept` columns as they are, and regresses the others on them."""
+    inverse = whiten_firmly(lax.stop_gradient(covariance), kept).matrix
+    slopes = matmul(inverse.T, matmul(inverse, lax.stop_gradient(covariance)))
+    return jnp.where(kept[None], jnp.eye(len(kept), dtype=slopes.dtype), slopes)

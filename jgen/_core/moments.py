@@ -11,12 +11,13 @@ from jaxtyping import Array, Float, Int
 
 from jgen._core.control import most_in_batch
 from jgen._core.entries import may_hold_non_finite
+from jgen._core.float64 import in_float64
 from jgen._core.linalg import diagonal
 from jgen._core.members import Members
 from jgen._core.products import matmul
 from jgen._core.special import divide
 from jgen._core.statistics import Statistic, take_classes
-from jgen._core.wide import Real, Wide, choose, difference, leading, take_rows, widen
+from jgen._core.wide import Real, Wide, choose, difference, leading, sum_across, take_rows, widen
 
 Layout = Literal["diag", "tied", "full"]
 
@@ -57,6 +58,10 @@ class Moments(Statistic):
         return Moments(widen(count), mean, widen(scatter), layout)
 
     def merge(self, other: "Moments") -> "Moments":
+        # The gap between two means can dwarf the scatter along other directions, whose digits must survive.
+        return self._merge(other) if self.layout == "diag" else in_float64(Moments._merge, self, other)
+
+    def _merge(self, other: "Moments") -> "Moments":
         count = self.count.plus(other.count)
         own, added = self.count.value, other.count.value
         gap = difference(other.mean, self.mean)
@@ -76,8 +81,27 @@ class Moments(Statistic):
 
         anchors = jax.tree.map(among_occupied, self.mean)
         mean = anchors.plus(lax.psum(difference(self.mean, anchors) * divide(own, count.value), axis_name))
-        scatter = self.scatter.plus(self._outer(difference(self.mean, mean), own))
-        return Moments(count, mean, lax.psum(scatter, axis_name), self.layout)
+        scatter = self._about(mean) if self.layout == "diag" else in_float64(Moments._about, self, mean)
+        return Moments(count, mean, sum_across(scatter, axis_name), self.layout)
+
+    def _about(self, centres: Wide) -> Wide:
+        """The scatter about `centres` in place of the means."""
+        return self.scatter.plus(self._outer(difference(self.mean, centres), self.count.value))
+
+    def times(self, factors: Float[Array, " d"]) -> "Moments":
+        """The moments of the columns multiplied by `factors`, which is exact for powers of two."""
+
+        def of_scatter(part: Array) -> Array:
+            by_column = lax.broadcast_to_rank(factors, part.ndim)
+            return part * by_column * (by_column if self.layout == "diag" else by_column.mT)
+
+        mean = jax.tree.map(lambda part: part * factors[None], self.mean)
+        return Moments(self.count, mean, jax.tree.map(of_scatter, self.scatter), self.layout)
+
+    @property
+    def squares(self) -> Float[Array, "#k d"]:
+        """The diagonal of each scatter matrix."""
+        return self.scatter.high if self.layout == "diag" else jnp.atleast_2d(diagonal(self.scatter.high))
 
     def take_classes(self, classes: Int[Array, " k"]) -> "Moments":
         count, mean = take_classes((self.count, self.mean), classes)
@@ -94,7 +118,7 @@ class Moments(Statistic):
                 'Summarize with Gaussian("full") to compare covariance types.'
             )
         if layout == "tied":
-            return Moments(self.count, self.mean, widen(self.scatter.value.sum(0)), layout)
+            return Moments(self.count, self.mean, in_float64(_pooled, self.scatter), layout)
         count = jax.tree.map(lambda part: jnp.broadcast_to(part, self.mean.shape), self.count)
         return Moments(count, self.mean, jax.tree.map(diagonal, self.scatter), layout)
 
@@ -104,6 +128,10 @@ class Moments(Statistic):
         if self.layout == "tied":
             return matmul((weight * gap).T, gap)
         return (weight * gap)[:, :, None] * gap[:, None, :]
+
+
+def _pooled(scatters: Wide) -> Wide:
+    return widen(scatters.value.sum(0))
 
 
 def _skip_missing(deviation: Float[Array, "n d"]) -> Float[Array, "n d"]:

@@ -8,9 +8,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from jgen._core.wide import Wide, widen
+from jgen._core.wide import Wide, leading, widen
 
 MOST_CELLS = 2**30
 """The largest summary, in numbers: flat indices into it must fit in int32."""
@@ -30,6 +30,48 @@ class Statistic(eqx.Module):
     @abc.abstractmethod
     def take_classes(self, classes: Int[Array, " k"]) -> Self:
         """The statistic with its classes rearranged; −1 is a class with no rows."""
+
+    def join_classes(self) -> Self:
+        """From a NumPy stack of the statistics of one class each, that of all those classes."""
+        return jax.tree.map(_joined, self)
+
+
+class Setting(Statistic):
+    """A setting that shaped the sums, so that only sums made with the same one may merge.
+
+    It is known to lie from `least` to `most`: a single value, unless an old file did not record it.
+    """
+
+    least: Float[Array, " d"]
+    most: Float[Array, " d"]
+
+    @staticmethod
+    def unknown(like: Float[Array, " d"]) -> "Setting":
+        large = jnp.full_like(like, jnp.finfo(like.dtype).max ** 0.5)
+        return Setting(-large, large)
+
+    def allows(self, other: "Setting") -> Bool[Array, " d"]:
+        return (self.least <= other.most) & (other.least <= self.most)
+
+    def merge(self, other: "Setting") -> "Setting":
+        return _checked(jnp.maximum(self.least, other.least), jnp.minimum(self.most, other.most))
+
+    def merge_across(self, axis_name: Hashable) -> "Setting":
+        return _checked(lax.pmax(self.least, axis_name), lax.pmin(self.most, axis_name))
+
+    def take_classes(self, classes: Int[Array, " k"]) -> "Setting":
+        return self
+
+    def join_classes(self) -> "Setting":
+        return Setting(self.least[0], self.most[0])
+
+
+def _checked(least: Float[Array, " d"], most: Float[Array, " d"]) -> Setting:
+    return Setting(jnp.where(least <= most, least, jnp.nan), most)
+
+
+def _joined(stack: Array) -> Array:
+    return stack.reshape(len(stack), *stack.shape[2:])
 
 
 def is_node(node: Any) -> bool:
@@ -67,7 +109,11 @@ def take_classes(tree: Any, classes: Int[Array, " k"]) -> Any:
     return _map(lambda total: jax.tree.map(take, total), lambda node: node.take_classes(classes), tree)
 
 
+def join_classes(stack: Any) -> Any:
+    return _map(lambda total: jax.tree.map(_joined, total), lambda node: node.join_classes(), stack)
+
+
 def all_finite(tree: Any) -> Array:
     """Whether a tree of totals is free of NaN and overflow."""
     totals = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Wide))
-    return jnp.stack([jnp.isfinite(total.high.sum()) for total in totals]).all()
+    return jnp.stack([jnp.isfinite(leading(total).sum()) for total in totals]).all()

@@ -1,12 +1,15 @@
 """Numbers held as an unevaluated sum of two floats, for twice the digits without float64."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
+
+Tree = TypeVar("Tree")
 
 
 @jax.tree_util.register_dataclass
@@ -66,6 +69,22 @@ def difference(a: Real, b: Real) -> Float[Array, "..."]:
 
 def choose(condition: Bool[Array, "..."], a: Wide, b: Wide) -> Wide:
     return Wide(jnp.where(condition, a.high, b.high), jnp.where(condition, a.low, b.low))
+
+
+def unfoldable(tree: Tree) -> Tree:
+    """`tree`, with its two-word numbers hidden from XLA, which would add up the words of a constant one."""
+
+    def is_wide(node: Any) -> bool:
+        return isinstance(node, Wide)
+
+    return jax.tree.map(lambda node: lax.optimization_barrier(node) if is_wide(node) else node, tree, is_leaf=is_wide)
+
+
+def sum_across(total: Wide, axis_name: Hashable) -> Wide:
+    """The sum along a named axis. Cut to a common coarse grid, the leading digits add up without rounding."""
+    large = 4 * lax.psum(abs(lax.stop_gradient(total.high)), axis_name)
+    coarse = lax.stop_gradient((total.high + large) - large)
+    return widen(lax.psum(coarse, axis_name)).plus(lax.psum((total.high - coarse) + total.low, axis_name))
 
 
 def take_rows(x: Any, index: Array) -> Any:

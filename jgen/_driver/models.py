@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jgen._classifiers import novelty, outputs
-from jgen._classifiers.bayes import BayesRule, ClassPrior
+from jgen._classifiers.bayes import BayesRule, ClassPrior, estimate_rule
 from jgen._classifiers.logistic.rule import Features, LinearRule
 from jgen._classifiers.summary import Summary, Widths
 from jgen._core.checks import cast_floats, finite, poison
+from jgen._core.pickling import Picklable
 from jgen._core.products import matmul
 from jgen._core.statistics import as_values
 from jgen._driver.prediction.evaluation import evaluate, on_device
@@ -24,10 +25,11 @@ from jgen._families.base import Density, Family, Method, Reader
 from jgen._families.gaussian import Gaussian
 from jgen._families.gaussian.densities import TiedDensity
 from jgen._families.gaussian.projection import Projection
+from jgen._families.product import part_at, parts_of
 from jgen.conjugate import Dirichlet
 
 
-class Model(eqx.Module):
+class Model(Picklable):
     """What every fitted classifier offers. Results are JAX arrays in the model's precision."""
 
     rule: eqx.AbstractVar[Any]
@@ -83,6 +85,17 @@ class Classifier(Model):
     given_class_prior: ClassPrior
     method: Method = eqx.field(static=True)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        rule, summary = state["rule"], state["summary"]
+        # A Gaussian density of 0.2.0 has other fields. It is estimated again, as one from a file is.
+        if any(
+            "covariance" in vars(part_at(rule.density, keys)) and isinstance(part, Gaussian)
+            for keys, part in parts_of(rule.family)
+        ):
+            with precision_of(summary.dtype):
+                state["rule"] = _estimate(rule.family, summary, state["method"], state["given_class_prior"])[0]
+        super().__setstate__(state)
+
     @transformable
     def log_likelihood(self, x: Any) -> Float[Array, "n k"]:
         """The normalised log p(x | class)."""
@@ -118,7 +131,7 @@ class Classifier(Model):
 
         NumPy input comes back as NumPy, with its other cells untouched.
         """
-        return impute(self, self.summary, x)
+        return impute(self, x)
 
     def posterior(self) -> Any:
         """The conjugate posterior of the parameters, batched over the classes."""
@@ -149,7 +162,7 @@ class Classifier(Model):
     def bias(self) -> Float[Array, " k"]:
         density = self._tied("a bias", linear=True)
         with precision_of(self.dtype):
-            return density.offsets + self.rule.log_prior - matmul(density.weights, density.centre.value)
+            return density.offsets + self.rule.log_prior - matmul(density.scaled_weights, density.centre.value)
 
     @property
     def family(self) -> Family:
@@ -221,6 +234,7 @@ class LogisticClassifier(Model):
 
 
 _background = jax.jit(novelty.background, static_argnums=2)
+_estimate = jax.jit(estimate_rule, static_argnums=2)
 _projection = jax.jit(Projection.of)
 
 

@@ -9,8 +9,12 @@ import jax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from jgen._core.members import Members
+from jgen._core.pickling import Picklable
 
 Method = Literal["ml", "map", "mean", "predictive"]
+
+NEEDS_CARE = "{x} has columns too nearly dependent for float32, and this device has no float64. Fit on a CPU or GPU."
+"""The fault by which a `quick` family asks for the careful one. Users see it only where that has no more digits."""
 
 
 class Input(enum.Enum):
@@ -25,7 +29,7 @@ class Input(enum.Enum):
     SEQUENCES = "a matrix padded with −1, or `Tiles` of unequal sequences"
 
 
-class Density(eqx.Module):
+class Density(Picklable):
     """A fitted p(x | class)."""
 
     @abc.abstractmethod
@@ -84,6 +88,14 @@ class Family(Reader):
     def sized(self, maxima: Any) -> Self:
         """The family with any open sizes set from the column maxima of its `Input.CODES`."""
         return self
+
+    def quick(self) -> Self:
+        """A family that is tried first: quicker, and as good unless it `needs_care` or its estimate says so."""
+        return self
+
+    def needs_care(self, statistics: Any) -> Bool[Array, ""] | bool:
+        """Whether statistics from the `quick` family must be taken again."""
+        return False
 
     def estimate_held(self, statistics: Any, anchor: Any, method: Method) -> tuple[Density, Any]:
         """`estimate`, but a prior that is tuned to the data is tuned to the statistics `anchor`. EM needs it fixed."""

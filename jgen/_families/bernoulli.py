@@ -4,11 +4,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jgen._core.checks import Faults, finite, positive
 from jgen._core.entries import Entries, Tiles, dot, may_hold_non_finite, over_missing, values_of, with_values
 from jgen._core.members import Members
+from jgen._core.statistics import Setting
 from jgen._families.base import Density, Family, Input, Method
 from jgen._families.discrete import LogTable, broadcast_prior, log_prior_at, no_estimate, point_estimate, without_noise
 from jgen.conjugate import Beta
@@ -67,15 +69,26 @@ class Bernoulli(Family):
             faults[message] = jnp.broadcast_to((self.threshold < 0).any(), values.shape)
         return faults
 
-    def summarize(self, x: Entries, members: Members) -> dict[str, Float[Array, "k d"]]:
+    def summarize(self, x: Entries, members: Members) -> dict[str, Any]:
         ones = members.sum(_binarize(x, self.threshold))
         observed = members.count()[:, None] - over_missing(x, members.sum)
-        return {"ones": ones, "zeros": without_noise(observed - ones, members.count())}
+        zeros = without_noise(observed - ones, members.count())
+        return {"ones": ones, "zeros": zeros, "threshold": self.setting(x.shape[1])}
 
-    def estimate(self, statistics: dict[str, Array], method: Method) -> tuple[BernoulliDensity, Faults]:
+    def setting(self, width: int) -> Setting:
+        threshold = lax.stop_gradient(broadcast_prior(self.threshold, (width,), "threshold", "one for each column"))
+        return Setting(threshold, threshold)
+
+    def estimate(self, statistics: dict[str, Any], method: Method) -> tuple[BernoulliDensity, Faults]:
         both, absent = point_estimate(self._prior(statistics).as_dirichlet(), _trials(statistics), method)
         table = LogTable.of(jnp.concatenate([both[..., 0], both[..., 1]], 1), method)
-        faults = {no_estimate(method, "column {column} of {x} in class {label}"): absent}
+        other_threshold = ~statistics["threshold"].allows(self.setting(absent.shape[1]))
+        faults = {
+            no_estimate(method, "column {column} of {x} in class {label}"): absent,
+            "Column {column} of {x} was summarized with another threshold. Summarize the rows with this family.": (
+                jnp.broadcast_to(other_threshold, absent.shape)
+            ),
+        }
         return BernoulliDensity(both[..., 0], self.threshold, table), faults
 
     def log_prior(self, density: BernoulliDensity, anchor: dict[str, Array], method: Method) -> Float[Array, ""]:

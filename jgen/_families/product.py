@@ -44,6 +44,13 @@ class Product(Family):
     def estimate(self, statistics: dict[str, Any], method: Method) -> tuple[ProductDensity, dict[str, Any]]:
         return _gathered(self._each(lambda part, own: part.estimate(own, method), statistics))
 
+    def quick(self) -> "Product":
+        parts = self._each(lambda part: part.quick())
+        return self if all(parts[name] is part for name, part in self.parts.items()) else Product(parts)
+
+    def needs_care(self, statistics: dict[str, Any]) -> Bool[Array, ""]:
+        return jax.tree.reduce(jnp.logical_or, self._each(lambda part, own: part.needs_care(own), statistics))
+
     def estimate_held(self, statistics: dict[str, Any], anchor: dict[str, Any], method: Method) -> Any:
         return _gathered(self._each(lambda part, *own: part.estimate_held(*own, method), statistics, anchor))
 

@@ -1,12 +1,18 @@
 """The sufficient statistics of each family, under their stored names."""
 
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from jgen._classifiers.migration import upgraded
 from jgen._classifiers.summary import Summary, Widths, kind_of
 from jgen._core.moments import Moments
+from jgen._core.statistics import Setting
 from jgen._core.wide import Wide
 from jgen._families.base import Family
 from jgen._families.categorical import LevelCounts
+from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._families.markov import Markov
 from jgen._families.product import Product
 from jgen._files.families import SCHEMAS, not_built_in
@@ -21,6 +27,8 @@ _SUMS = {
     "multinomial": {"counts"},
     "poisson": {"events", "exposure"},
 }
+# A Gaussian summary holds these only where they differ from what a reader assumes.
+_OPTIONAL = "scale", "rounding", "unresolved"
 
 
 def encode(summary: Summary, folder: Folder) -> dict[str, Any]:
@@ -51,10 +59,25 @@ def _encode(node: Any, folder: Folder, widths: dict[Keys, int | None], keys: Key
     return record | {"columns": widths[keys]}
 
 
-def _describe(node: Any) -> tuple[dict[str, Any], dict[str, Wide]]:
-    if isinstance(node, Moments):
-        arrays = {"count": node.count, "mean": node.mean, "scatter": node.scatter}
+def _describe(node: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    if isinstance(node, ScaledMoments):
+        arrays: dict[str, Any] = {
+            "count": node.moments.count,
+            "mean": node.moments.mean,
+            "scatter": node.moments.scatter,
+        }
+        assumed = upgraded(node.moments)
+        arrays |= {
+            key: getattr(node, key)
+            for key in _OPTIONAL
+            if not np.array_equal(getattr(node, key), getattr(assumed, key))
+        }
         return {"name": "gaussian", "layout": node.layout}, arrays
+    if isinstance(node, dict) and isinstance(threshold := node.get("threshold"), Setting):
+        record, arrays = _describe({name: total for name, total in node.items() if name != "threshold"})
+        return record, arrays | (
+            {"threshold": threshold.most} if np.array_equal(threshold.least, threshold.most) else {}
+        )
     if isinstance(node, LevelCounts):
         return {"name": "categorical", "levels": node.levels}, {"counts": node.counts}
     for name, sums in _SUMS.items():
@@ -71,13 +94,24 @@ def _decode(record: dict[str, Any], folder: Folder, k: int) -> Any:
         scatters = {"diag": (k, d), "tied": (d, d), "full": (k, d, d)}
         layout = known(record["layout"], scatters, "layout")
         count = folder.take_wide("count", (k, d if layout == "diag" else 1))
-        return Moments(count, folder.take_wide("mean", (k, d)), folder.take_wide("scatter", scatters[layout]), layout)
+        moments = Moments(
+            count, folder.take_wide("mean", (k, d)), folder.take_wide("scatter", scatters[layout]), layout
+        )
+        assumed = upgraded(moments)
+        return replace(
+            assumed,
+            **{key: folder.take_wide(key, getattr(assumed, key).shape).high for key in _OPTIONAL if key in folder},
+        )
     if name == "categorical":
         levels = tuple(record["levels"])
         if len(levels) != d or min(levels) < 1:
             raise ValueError("the levels do not match the columns")
         return LevelCounts(folder.take_wide("counts", (k, sum(levels))), levels)
-    return {key: folder.take_wide(key, (k, None, None) if name == "markov" else (k, d)) for key in _SUMS[name]}
+    sums = {key: folder.take_wide(key, (k, None, None) if name == "markov" else (k, d)) for key in _SUMS[name]}
+    if name != "bernoulli" or "threshold" not in folder:
+        return upgraded(sums)
+    threshold = folder.take_wide("threshold", (d,)).high
+    return sums | {"threshold": Setting(threshold, threshold)}
 
 
 def _widths(record: dict[str, Any], keys: Keys) -> Widths:

@@ -5,6 +5,7 @@ third value comes is known only after the last row, so the column is summarized 
 is lost, as a class's count and mean give its rows at each value.
 """
 
+from dataclasses import replace
 from typing import TypeVar
 
 import jax
@@ -17,6 +18,7 @@ from jgen._core.moments import Moments
 from jgen._core.wide import Wide
 from jgen._driver.rows.workers import precision_of
 from jgen._families.categorical import LevelCounts
+from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._tables.encoder import Encoder
 from jgen._tables.renumbering import holding, moves
 from jgen._tables.vocabulary import numbered
@@ -40,17 +42,19 @@ def converted(summary: Summary, source: Encoder, target: Encoder) -> Summary:
         statistics["categories"] = LevelCounts(_beside(earlier and earlier.counts, counts), sizes)
         parts["categories"] = [*parts.get("categories", ()), *names]
     if names := [name for name in moved if target.kinds[name] == "number"]:
-        moments = _moments(summary.statistics["categories"], source, names)
-        statistics["numbers"] = _beside(statistics.get("numbers"), moments)
+        with precision_of(summary.dtype):
+            added = ScaledMoments.unscaled(_moments(summary.statistics["categories"], source, names))
+        earlier = statistics.get("numbers")
+        statistics["numbers"] = replace(_beside(earlier, added), rounding=(earlier or added).rounding)
         parts["numbers"] = [*parts.get("numbers", ()), *names]
     # The moved columns are now in both parts, and renumbering drops them from the old one.
     with precision_of(summary.dtype):
         return reindex(holding(target, summary, statistics), moves(target, parts, target.vocabularies))
 
 
-def _level_counts(moments: Moments, source: Encoder, names: list[str]) -> Wide:
-    means = _floats(moments.mean)
-    rows, place = np.broadcast_to(_floats(moments.count), means.shape), numbered(source.parts["numbers"])
+def _level_counts(statistics: ScaledMoments, source: Encoder, names: list[str]) -> Wide:
+    means = _floats(statistics.mean)
+    rows, place = np.broadcast_to(_floats(statistics.moments.count), means.shape), numbered(source.parts["numbers"])
     counts = []
     for name in names:
         values, total, mean = sorted(source.few_values[name]), rows[:, place[name]], means[:, place[name]]

@@ -6,11 +6,13 @@ when columns are dropped, so `kept` can mask columns of an array whose shape is 
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jgen._core.special import log_rising
 
-_WEAKEST_POWER, _STRONGEST_POWER = -4, 20
+# A prior far below one row's worth need only be weak enough, so the grid is coarse there.
+_POWERS = (*range(-40, -4, 6), *range(-4, 21))
+STRONGEST = 2.0 ** _POWERS[-1]
 _TIE_BREAK = 1e-3
 
 
@@ -48,36 +50,43 @@ def log_marginal(
 
 
 def best_strength(
-    diagonal: Float[Array, "k d"], subdiagonal: Float[Array, "k d_less_1"], added: Float[Array, " k"], dimension: Array
-) -> Array:
-    """The power of two that maximises `log_marginal`, summed over k scatter matrices.
+    diagonal: Float[Array, "k d"],
+    subdiagonal: Float[Array, "k d_less_1"],
+    added: Float[Array, " k"],
+    dimension: Int[Array, ""],
+    least: Float[Array, ""],
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The power of two from `least` that maximises `log_marginal` summed over k scatter matrices, and that sum.
 
     The prior's scale is strength × target. Each scatter matrix comes relative to the target and in
-    tridiagonal form, with its dropped columns last. Terms free of the strength are left out, so that what
-    remains is of the size of the smaller of strength and `added`, and float32 can tell the candidates apart.
+    tridiagonal form, with its dropped columns last. Terms free of the strength are added last, so that what
+    is compared is of the size of the smaller of strength and `added`, and float32 can tell the candidates apart.
     """
-    powers = jnp.arange(_WEAKEST_POWER, _STRONGEST_POWER + 1, dtype=diagonal.dtype)
-    kept = jnp.arange(diagonal.shape[1]) < dimension
+    powers = jnp.array(_POWERS, diagonal.dtype)
+    kept = jnp.arange(diagonal.shape[1], dtype=dimension.dtype) < dimension
     m, n, dimension = 2 ** powers[:, None], added[None], dimension.astype(diagonal.dtype)
-    fewer, more = jnp.minimum(m, n) / 2, jnp.maximum(m, n) / 2
+    fewer, more, offsets = jnp.minimum(m, n) / 2, jnp.maximum(m, n) / 2, _offsets(kept, diagonal)
 
-    def eliminate(state: tuple[Array, ...], column: tuple[Array, ...]) -> tuple[tuple[Array, ...], Array]:
+    def eliminate(state: tuple[Array, ...], column: tuple[Array, ...]) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
         """The next pivot of scatter + m I, that of scatter + I, and their gap, which must not cancel."""
         (pivot, unit_pivot, gap), (value, coupling, offset) = state, column
         excess, unit_excess = (jnp.maximum(value - coupling * (coupling / own), 0) for own in (pivot, unit_pivot))
         gap = jnp.maximum(m - 1 + (coupling / pivot) * (coupling / unit_pivot) * gap, m - 1 - unit_excess)
+        pivot, unit_pivot = m + excess, 1 + unit_excess
         gammas = jnp.subtract(*log_rising(jnp.stack([offset + more, offset + 0 * more]), fewer[None]))
-        fit = (m + dimension + 1) * jnp.log1p(excess / m) + n * jnp.log1p(gap / (1 + unit_excess))
-        return (m + excess, 1 + unit_excess, gap), (gammas - fit / 2).sum(1)
+        log_ratio = jnp.where(2 * pivot < unit_pivot, jnp.log(pivot / unit_pivot), jnp.log1p(gap / unit_pivot))
+        fit = (m + dimension + 1) * jnp.log1p(excess / m) + n * log_ratio
+        return (pivot, unit_pivot, gap), ((gammas - fit / 2).sum(1), unit_pivot[0])
 
     ones = jnp.ones_like(diagonal, shape=more.shape)
     start: tuple[Array, ...] = ones, ones[:1], ones
-    columns: tuple[Array, ...]
-    columns = diagonal.T[:, None], jnp.pad(subdiagonal.T, ((1, 0), (0, 0)))[:, None], _offsets(kept, diagonal)
-    evidence = jnp.where(kept[:, None], lax.scan(eliminate, start, columns)[1], 0).sum(0)
+    columns: tuple[Array, ...] = diagonal.T[:, None], jnp.pad(subdiagonal.T, ((1, 0), (0, 0)))[:, None], offsets
+    terms, unit_pivots = lax.scan(eliminate, start, columns)[1]
+    evidence = jnp.where(m[:, 0] >= least, jnp.where(kept[:, None], terms, 0).sum(0), -jnp.inf)
     # Rounding must not choose along a plateau. Where the data say nothing, one pseudo-observation wins.
-    preference = jnp.where(added.sum() > 0, _TIE_BREAK * powers, -abs(powers))
-    return 2 ** powers[jnp.argmax(evidence + preference)]
+    best = jnp.argmax(evidence + jnp.where(added.sum() > 0, _TIE_BREAK * powers, -abs(powers)))
+    shared = log_rising(offsets[:, None], n / 2) - n / 2 * jnp.log(jnp.pi * unit_pivots)
+    return m[best, 0], evidence[best] + jnp.where(kept[:, None], shared, 0).sum()
 
 
 def _offsets(kept: Bool[Array, " d"], like: Array) -> Float[Array, " d"]:

@@ -140,7 +140,7 @@ def _legend(ax: Axes, handles: dict[int, Any], labels: list[str]) -> None:
 
 def _means(model: Any) -> Float[np.ndarray, "k d"]:
     locations = model.density.locations
-    return np.asarray(locations.high, np.float64) + np.asarray(locations.low)
+    return (np.asarray(locations.high, np.float64) + np.asarray(locations.low)) / np.asarray(model.density.scale)
 
 
 def _occurring(model: Classifier) -> list[int]:

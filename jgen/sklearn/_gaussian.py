@@ -79,5 +79,6 @@ class GaussianNB(NaiveBayes):
 @jax.jit
 def _largest_variance(summary: Summary) -> Float[Array, ""]:
     """Finite even for a spoilt summary, whose estimate then names the cause."""
-    columns = describe(summary.statistics)
-    return jnp.where(columns.varies & jnp.isfinite(columns.variance), columns.variance, 0).max()
+    columns = describe(summary.statistics.moments)
+    variance = columns.variance / summary.statistics.scale / summary.statistics.scale
+    return jnp.where(columns.varies & jnp.isfinite(variance), variance, 0).max()

@@ -14,6 +14,7 @@ from jgen._classifiers.summary import Summary
 from jgen._core.checks import non_negative
 from jgen._driver.data.dataset import Dataset
 from jgen._driver.fitting.pipeline import (
+    Draft,
     check_summary,
     estimate_checked,
     merge,
@@ -74,10 +75,10 @@ class Generative(Estimator):
 
     def _fit(self, recipe: Recipe, batch: Batch) -> State:
         data = self._data(recipe, batch)
-        summary = summarize_unchecked(data)
-        recipe = self._adjusted(recipe, summary)
-        model: Classifier = recipe.follow(estimate_checked, summary, data=data)
-        return State(model, summary, recipe)
+        draft = Draft(data)
+        recipe = self._adjusted(recipe, draft.summary)
+        model: Classifier = recipe.follow(estimate_checked, draft, data=data)
+        return State(model, model.summary, recipe)
 
     def _add(self, recipe: Recipe, batch: Batch, earlier: Summary | None) -> State:
         summary = merged(earlier, self._data(recipe, batch))

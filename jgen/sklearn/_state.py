@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from jgen._classifiers.summary import Summary
 from jgen._core.errors import NoEstimateError
+from jgen._core.pickling import unpickle_array
 from jgen._core.wide import Wide
 from jgen._driver.fitting.pipeline import estimate
 from jgen._driver.models import Classifier
@@ -50,23 +51,11 @@ class State:
         return self.recipe.follow(estimate, self.summary)
 
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = vars(self) | {"attributes": {}}
-        return jax.tree.map(lambda leaf: _Pickled(leaf) if isinstance(leaf, jax.Array) else leaf, state)
+        return vars(self) | {"attributes": {}}
 
 
-class _Pickled:
-    """Unpickles as a JAX array of the same precision. JAX's own pickle rounds to float32 with x64 off."""
-
-    def __init__(self, array: jax.Array) -> None:
-        self.array = np.asarray(array)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.array,)
-
-
-def _unpickle(array: np.ndarray) -> jax.Array:
-    with jax.enable_x64(True):
-        return jax.device_put(np.array(array))
+# Estimators pickled by 0.2.0 name this function.
+_unpickle = unpickle_array
 
 
 class fitted(Generic[Value]):

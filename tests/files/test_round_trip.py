@@ -75,7 +75,7 @@ def test_metadata_comes_back_and_saving_is_repeatable(path, model):
 def test_every_field_of_a_family_is_stored(name):
     schema = families.SCHEMAS[name]
     fields = {field.name for field in dataclasses.fields(schema.family)}
-    assert fields == {*schema.settings, *schema.arrays, *(["prior"] if name == "gaussian" else [])}
+    assert fields == {*schema.settings, *schema.arrays, *(["prior", "is_quick"] if name == "gaussian" else [])}
 
 
 def test_own_family_is_refused(path, model):

@@ -40,8 +40,8 @@ def student(rows, mean, strength, dof, scale):
 
 
 def default_diagonal():
-    pooled = np.diag(sum(SCATTERS)) / 7
-    return normal([(np.diag(scatter) + pooled) / (n + 1) for scatter, n in zip(SCATTERS, (4, 3), strict=True)])
+    pooled = np.diag(sum(SCATTERS)) / 5
+    return normal([(np.diag(scatter) + pooled) / n for scatter, n in zip(SCATTERS, (4, 3), strict=True)])
 
 
 # Alpha 2 and beta 1, with a one wherever a count exceeds 1: the classes hold (3, 0) and (0, 2) ones.

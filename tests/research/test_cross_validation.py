@@ -147,3 +147,23 @@ def test_a_missing_estimate_names_the_candidate_and_the_fold():
 def test_bad_arguments_are_named(change, message):
     with pytest.raises(ValueError, match=message):
         jgen.cross_validate(**{"families": jgen.Bernoulli(), "x": WORDS, "y": LABELS, "folds": FOLDS} | change)
+
+
+@pytest.mark.parametrize("covariance", ["tied", "full"])
+def test_missing_cells_are_refitted_by_em(covariance):
+    rng, y, folds = np.random.default_rng(0), np.arange(120) % 2, np.arange(120) // 40
+    x = (rng.normal(size=(120, 3)) @ np.triu(np.ones((3, 3))) + y[:, None]).astype(np.float32)
+    x[rng.random(x.shape) < 0.15] = np.nan
+    candidates = [jgen.Gaussian(covariance, strength=strength) for strength in (1, 100)]
+    found = jgen.cross_validate(candidates, x, y, folds=folds)
+    for number, family in enumerate(candidates):
+        for fold in range(3):
+            held = folds == fold
+            scores = np.asarray(jgen.fit(family, x[~held], y[~held]).predict_log_proba(x[held]))
+            np.testing.assert_allclose(
+                found.fold_log_loss[number, fold], -scores[np.arange(40), y[held]].mean(), rtol=1e-3
+            )
+    best = int(found.log_loss.argmin())
+    np.testing.assert_allclose(
+        jgen.estimate(candidates[best], found.summary).logits(x), jgen.fit(candidates[best], x, y).logits(x), atol=1e-3
+    )

@@ -61,7 +61,7 @@ def assert_moments(summary, x, y, weights=None):
 def assert_same_summary(found, expected):
     def values(summary):
         totals = jax.tree.leaves(summary, is_leaf=lambda node: hasattr(node, "high"))
-        return [np.asarray(total.high, np.float64) + np.asarray(total.low) for total in totals]
+        return [sum(np.asarray(word, np.float64) for word in jax.tree.leaves(total)) for total in totals]
 
     assert jax.tree.structure(found) == jax.tree.structure(expected)
     for a, b in zip(values(found), values(expected), strict=True):

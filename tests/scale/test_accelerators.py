@@ -15,12 +15,13 @@ from jgen._core.wide import widen
 from tests.scale.cases import CLASSES, every_family, every_input, gaussian_rows
 
 X, Y = gaussian_rows(5000)
+TIED = jgen.Gaussian("tied")
 
 
-def faults_of(function, *arguments):
+def faults_of(function, *arguments, platform="tpu"):
     # With x64 off, float64 could not appear at all.
     with jax.enable_x64(True):
-        text = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments).mlir_module()
+        text = jax.export.export(jax.jit(function), platforms=[platform])(*arguments).mlir_module()
     lines = text.splitlines()
     products = [line for line in lines if re.search(r"stablehlo\.(dot|convolution)", line)]
     assert products
@@ -33,7 +34,24 @@ def faults_of(function, *arguments):
 
 
 def assert_fit_for_accelerators(function, *arguments):
-    assert {name: lines[:3] for name, lines in faults_of(function, *arguments).items() if lines} == {}
+    for platform in ("tpu", "cuda"):
+        faults = faults_of(function, *arguments, platform=platform)
+        # A GPU has float64, and uses it where a covariance needs the digits.
+        assert {
+            name: lines[:3] for name, lines in faults.items() if lines and (platform, name) != ("cuda", "float64")
+        } == {}
+
+
+def test_without_float64_doubtful_columns_give_nan():
+    """An export for several platforms, with x64 off, runs what a TPU does."""
+    x = np.stack([X[:99], np.where(np.arange(99)[:, None] < 3, np.float32(-9999), X[:99])])
+
+    def run(x):
+        return jgen.estimate(TIED, jgen.summarize(TIED, x, Y[:99], num_classes=CLASSES)).predict_proba(x)
+
+    found = jax.export.export(jax.jit(jax.vmap(run)), platforms=["cpu", "cuda", "tpu"])(x).call(x)
+    np.testing.assert_allclose(found[0], run(x[0]), atol=1e-5)
+    assert np.isnan(found[1]).all()
 
 
 def test_the_inspection_sees_each_fault():
@@ -42,7 +60,7 @@ def test_the_inspection_sees_each_fault():
 
     assert faults_of(lambda x: x.T @ x, X)["rounded products"]
     assert faults_of(lambda x: products.matmul(x.T, x).astype(jnp.float64) * 2, X)["float64"]
-    with pytest.raises((NotImplementedError, ValueError), match="callback"):
+    with pytest.raises((NotImplementedError, ValueError), match=r"callback|lowering platform"):
         faults_of(careless, X)
 
 

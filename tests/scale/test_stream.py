@@ -112,7 +112,7 @@ def test_a_bad_value_gives_its_place_and_the_batches_before(size, row):
         ((X[:2], Y[:2], [1, -1]), "weights is -1 in row 1"),
         ((X[:2], []), "x has 2 rows"),
         (X[:2], r"a batch must be \(x, y\)"),
-        ((np.array([[-3e38] * 4, [3e38] * 4], np.float32), [0, 0]), "overflow"),
+        ((X[:2], [0, 0], [3e38, 3e38]), "overflow"),
     ],
 )
 def test_a_malformed_batch_keeps_the_work_before_it(batch, message):

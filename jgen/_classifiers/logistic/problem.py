@@ -18,7 +18,8 @@ from jgen._core.products import matmul
 from jgen._core.special import divide, log
 from jgen._core.statistics import all_finite, as_totals
 from jgen._core.wide import Wide, widen
-from jgen._families.gaussian.columns import Columns, describe, informative
+from jgen._families.gaussian.columns import Columns, describe
+from jgen._families.gaussian.rank import informative
 
 Parameters = Float[Array, "rows d_plus_1"]
 """A row for each class, or one row for two classes. The last column is the intercept's."""

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Shaped
+from jax.tree_util import PyTreeDef
+from jaxtyping import Array, Bool, Int, Shaped
 
 from jgen._classifiers.block import Block, faulty_rows
 from jgen._core.checks import cast_floats, first_index
@@ -95,9 +97,29 @@ def no_weight() -> DataError:
     return DataError("There is nothing to fit: the weights are all zero.")
 
 
-def raise_for_estimate(family: Family, faults: Any) -> None:
-    for keys, own in by_part(family, jax.device_get(faults)):
-        for message, mask in own.items():
-            if mask.any():
-                place = dict(zip(("label", "column"), first_index(mask), strict=False))
+class FaultPlaces(eqx.Module):
+    """Where each fault of an estimate first occurs, or −1. As one array, they add little to a small fit."""
+
+    firsts: Int[Array, " faults"]
+    shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+    structure: PyTreeDef = eqx.field(static=True)
+
+    @staticmethod
+    def of(faults: Any) -> "FaultPlaces":
+        masks, structure = jax.tree.flatten(faults)
+        firsts = [jnp.where(mask.any(), mask.argmax(), -1) for mask in masks]
+        return FaultPlaces(jnp.array(firsts, jnp.int32), tuple(mask.shape for mask in masks), structure)
+
+    def unpacked(self) -> Any:
+        """The faults, with a place in place of each mask. It is empty where the mask was."""
+        return self.structure.unflatten(
+            dict(zip(("label", "column"), map(int, np.unravel_index(first, shape)), strict=False)) if first >= 0 else {}
+            for first, shape in zip(np.asarray(self.firsts), self.shapes, strict=True)
+        )
+
+
+def raise_for_estimate(family: Family, places: Any) -> None:
+    for keys, faults in by_part(family, places):
+        for message, place in faults.items():
+            if place:
                 raise NoEstimateError(message, {"part": keys, **place})

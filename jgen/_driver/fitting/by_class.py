@@ -7,14 +7,14 @@ from functools import reduce
 import jax
 import numpy as np
 
-from jgen._classifiers.summary import Summary, summarize_block
+from jgen._classifiers.summary import Summary
 from jgen._core.entries import Tiles
-from jgen._driver.rows.base import kernel, merge_totals, run_block
+from jgen._core.statistics import join_classes
+from jgen._driver.rows.base import Kernel, kernel, merge_totals, run_block
 from jgen._driver.rows.host import HostRows
 from jgen._driver.rows.sources import Dense, Ragged
 from jgen._driver.rows.staging import TILE_WIDTH, aligned, padded, round_up, tile_capacity
 from jgen._driver.rows.workers import MOST_WORKERS, in_order
-from jgen._families.base import Family
 
 _LARGE_CLASS_CELLS = 2**15
 _SORTED_AT_ONCE = 2**22
@@ -48,13 +48,14 @@ def suits(rows: HostRows, class_cells: int, cells: int, num_classes: int) -> boo
     )
 
 
-def summarize_by_class(family: Family, rows: HostRows, class_cells: int, num_classes: int) -> Summary:
+def summarize_by_class(summarize: Kernel, rows: HostRows, class_cells: int, num_classes: int) -> Summary:
     assert rows.y is not None
     alone = replace(rows, y=np.broadcast_to(np.int32(0), rows.y.shape), fixed_cells=class_cells)
     if rows.weights is None:
         alone.x = jax.tree.map(lambda source: source if isinstance(source, Dense) else _Pooled(source), rows.x)
     size = _piece_size(rows.y[:_SORTED_AT_ONCE], num_classes, alone.size)
-    summarize = kernel(summarize_block, family, static=(1,))
+    assert isinstance(summarize, kernel)
+    summarize = kernel(summarize.function, *summarize.arguments, static=(1,))
 
     def of_run(run: tuple[int, np.ndarray]) -> tuple[int, Summary]:
         pieces = (run[1][start : start + size] for start in range(0, len(run[1]), size))
@@ -65,19 +66,22 @@ def summarize_by_class(family: Family, rows: HostRows, class_cells: int, num_cla
     total, seen = None, set()
     for label, part in in_order(of_run, _runs(rows.y, num_classes, size), MOST_WORKERS):
         if total is None:
-            total = jax.tree.map(lambda leaf: aligned((num_classes, *leaf.shape[1:]), leaf.dtype, np.zeros), part)
-        own = jax.tree.map(lambda leaf, label=label: leaf[label : label + 1], total)
+            total = jax.tree.map(lambda leaf: aligned((num_classes, *leaf.shape), leaf.dtype, np.zeros), part)
+        own = jax.tree.map(lambda leaf, label=label: leaf[label, ...], total)
         if label in seen:
             jax.tree.map(np.copyto, own, jax.block_until_ready(merge_totals(own, part)))
         else:
             jax.tree.map(_fill_zeros, own, part)
         seen.add(label)
-    return jax.device_put(total)
+    if absent := sorted(set(range(num_classes)) - seen):
+        empty = jax.device_get(part.take_classes(np.array([-1])))  # type: ignore[arg-type]
+        jax.tree.map(lambda stack, leaf: stack.__setitem__(absent, leaf) if leaf.any() else None, total, empty)
+    return jax.device_put(join_classes(total))
 
 
 def _fill_zeros(zeros: np.ndarray, part: jax.Array) -> None:
     """Pages that are never written cost neither time nor memory, and the low words of one piece are all zero."""
-    if (values := np.asarray(part)).view(np.uint8).any():
+    if (values := np.asarray(part)).reshape(-1).view(np.uint8).any():
         zeros[...] = values
 
 

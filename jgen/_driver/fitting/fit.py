@@ -8,13 +8,7 @@ from jgen._classifiers.missing import correlated_parts
 from jgen._core.checks import transforming
 from jgen._core.errors import DataError
 from jgen._driver.fitting.incomplete import expected_summary
-from jgen._driver.fitting.pipeline import (
-    check_summary,
-    checked_options,
-    estimate_checked,
-    summarize_unchecked,
-    training_data,
-)
+from jgen._driver.fitting.pipeline import Draft, check_summary, checked_options, estimate_checked, training_data
 from jgen._driver.models import Classifier
 from jgen._families.base import Family, Method
 
@@ -42,14 +36,14 @@ def fit(
     class_prior = checked_options(method, class_prior, data.num_classes)
     if transforming():
         return estimate_checked(family, expected_summary(data, method), method, class_prior, data)
-    summary = summarize_unchecked(data)
+    draft = Draft(data)
     # Complete rows are never searched for missing cells, and their estimate is launched without waiting.
     try:
-        return estimate_checked(family, summary, method, class_prior)
+        return estimate_checked(family, draft, method, class_prior)
     except DataError:
-        if not np.isnan(summary.class_weights.high).any():
+        if not np.isnan(draft.summary.class_weights.high).any():
             raise
     if not correlated_parts(family):
         # No missing cell can be the cause, so this raises without another pass.
-        check_summary(summary, data)
+        check_summary(draft.summary, data)
     return estimate_checked(family, expected_summary(data, method), method, class_prior, data)

@@ -4,7 +4,6 @@ import dataclasses
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +20,15 @@ from jgen._core.errors import ConvergenceWarning
 from jgen._driver.data import diagnosis
 from jgen._driver.data.dataset import Dataset
 from jgen._driver.data.holes import has_missing, in_pattern_order
-from jgen._driver.fitting.pipeline import check_summary, checked_options, merge, summarize_data, summary_cells
+from jgen._driver.fitting.digits import summarize_traced
+from jgen._driver.fitting.pipeline import (
+    check_summary,
+    checked_options,
+    merge,
+    summarize_data,
+    summary_cells,
+    traceable_rows,
+)
 from jgen._driver.rows.base import Rows, kernel
 from jgen._driver.rows.host import HostRows
 from jgen._driver.rows.workers import one_blas_thread, precision_of
@@ -51,11 +58,15 @@ def summarize_incomplete(
         return _after(earlier, one_pass(family))
     observed = _after(earlier and _as_skipping(family, earlier), one_pass(missing.skipping(family)))
     with precision_of(observed.dtype):
-        summary, faults = _first_summary(family, observed, method)
+        start, faults = _first_summary(family, observed, method)
         if not transforming():
-            diagnosis.raise_for_estimate(family, faults)
+            diagnosis.raise_for_estimate(family, diagnosis.FaultPlaces.of(faults).unpacked())
         with one_blas_thread():
-            summary, movement = _converge(family, one_pass, method, summary, earlier)
+            summary, movement = _converge(
+                family if transforming() else family.quick(), one_pass, method, start, earlier
+            )
+            if not transforming() and np.isnan(movement):
+                summary, movement = _converge(family, one_pass, method, start, earlier)
         if not transforming() and movement > _NOTABLE_MOVEMENT:
             message = (
                 f"EM has not converged after {_MOST_STEPS} steps: an estimate still moves by {movement:.1e} "
@@ -71,7 +82,7 @@ def _converge(
     tolerance = float(np.finfo(start.dtype).eps) ** 0.5 / 4
 
     def expect(last: Progress) -> Summary:
-        return _after(earlier, missing.as_summary_of(family, one_pass(expecting(last.rule, last.summary))))
+        return _after(earlier, missing.as_summary_of(family, one_pass(expecting(last.rule))))
 
     def solve(summary: Summary) -> tuple[Summary, Array]:
         end, _ = iterate(
@@ -96,19 +107,8 @@ def expected_summary(data: Dataset, method: Method, earlier: Summary | None = No
         return _after(earlier, summarize_data(data))
     if not transforming():
         return summarize_incomplete(family, _passes_over(data), method=method, earlier=earlier)
-    return _summarize_traced(family, traceable_rows(data), incomplete, earlier, data.num_classes, method)
-
-
-def traceable_rows(data: Dataset, output_cells: int = 0) -> Callable[[], Rows]:
-    """The rows as an argument of a compiled function, so that a bare `vmap` or `grad` compiles its loops once."""
-    rows: Any = data.rows(summary_cells(data)[0], output_cells)
-    # The first field holds the arrays.
-    arrays, *settings = (getattr(rows, field.name) for field in dataclasses.fields(rows))
-    return kernel(_rows, arrays, static=(type(rows), tuple(settings)))
-
-
-def _rows(kind: type, settings: tuple[Any, ...], arrays: Any) -> Rows:
-    return kind(arrays, *settings)
+    cells = data.num_rows * data.row_cells(0)
+    return _summarize_traced(family, traceable_rows(data), incomplete, earlier, data.num_classes, method, cells)
 
 
 def rows_for_em(data: Dataset, incomplete: bool, output_cells: int = 0) -> Rows:
@@ -130,7 +130,7 @@ def _passes_over(data: Dataset) -> Callable[[Family], Summary]:
     return one_pass
 
 
-@partial(jax.jit, static_argnums=(4, 5))
+@partial(jax.jit, static_argnums=(4, 5, 6))
 def _summarize_traced(
     family: Family,
     rows: Callable[[], Rows],
@@ -138,9 +138,11 @@ def _summarize_traced(
     earlier: Summary | None,
     num_classes: int,
     method: Method,
+    cells: int,
 ) -> Summary:
     def one_pass(family: Family) -> Summary:
         return rows().reduce(kernel(summarize_block, family, static=(num_classes,)))
 
     by_em = partial(summarize_incomplete, family, one_pass, method=method, earlier=earlier)
-    return lax.cond(most_in_batch(jnp.asarray(incomplete)), by_em, lambda: _after(earlier, one_pass(family)))
+    complete = partial(summarize_traced, family, num_classes, rows, cells)
+    return lax.cond(most_in_batch(jnp.asarray(incomplete)), by_em, lambda: _after(earlier, complete()))

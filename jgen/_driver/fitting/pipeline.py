@@ -1,7 +1,7 @@
 """The three steps of every closed-form fit: summarize, merge, estimate."""
 
-from collections.abc import Hashable
-from dataclasses import replace
+from collections.abc import Callable, Hashable
+from dataclasses import fields, replace
 from functools import cache, partial, reduce
 from typing import Any, get_args
 
@@ -10,26 +10,27 @@ import jax.numpy as jnp
 import numpy as np
 
 from jgen._classifiers.bayes import BayesRule, ClassPrior, estimate_rule
-from jgen._classifiers.summary import Summary, kind_of, summarize_block
+from jgen._classifiers.summary import Summary, kind_of
 from jgen._core.checks import is_traced, non_negative, poison, require, transforming
 from jgen._core.errors import DataError, NoEstimateError
 from jgen._core.linalg import is_wide_stack
 from jgen._core.products import WIDE
-from jgen._core.statistics import MOST_CELLS, all_finite, is_node
-from jgen._core.wide import Wide
+from jgen._core.statistics import MOST_CELLS, Setting, all_finite, is_node
+from jgen._core.wide import Wide, unfoldable
 from jgen._driver.data import diagnosis
 from jgen._driver.data.codes import largest_codes
 from jgen._driver.data.dataset import Dataset, check_widths, labelled
+from jgen._driver.data.diagnosis import FaultPlaces
 from jgen._driver.fitting import by_class, hosts
+from jgen._driver.fitting.digits import summarize_traced, summary_kernel, with_enough_digits
 from jgen._driver.models import Classifier
-from jgen._driver.rows.base import kernel, merge_totals
+from jgen._driver.rows.base import Kernel, Rows, kernel, merge_totals
 from jgen._driver.rows.host import HostRows
 from jgen._driver.rows.workers import one_blas_thread, precision_of, promptly
-from jgen._families.base import Family, Input, Method, inputs_of
+from jgen._families.base import NEEDS_CARE, Family, Input, Method, by_part, inputs_of
 from jgen.conjugate import Dirichlet
 
 _all_finite = jax.jit(all_finite)
-_estimate_faults = jax.jit(lambda *args: estimate_rule(*args)[1], static_argnums=2)
 
 
 def summarize(family: Family, x: Any, y: Any, *, weights: Any = None, num_classes: int | None = None) -> Summary:
@@ -52,6 +53,7 @@ def merge(*summaries: Summary, axis_name: Hashable | None = None, across_hosts: 
         _check_mergeable(summaries[0], other)
     num_classes = max(summary.num_classes for summary in summaries)
     with precision_of(summaries[0].dtype):
+        summaries = unfoldable(summaries) if transforming() else summaries
         merged = reduce(merge_totals, (_with_classes(summary, num_classes) for summary in summaries))
         if across_hosts:
             merged = _merge_hosts(merged)
@@ -106,12 +108,50 @@ def summarize_data(data: Dataset) -> Summary:
 
 
 def summarize_unchecked(data: Dataset) -> Summary:
-    family, (cells, class_cells) = data.reader, summary_cells(data)
-    assert isinstance(family, Family)
+    assert isinstance(data.reader, Family)
+    if transforming():
+        return summarize_traced(data.reader, data.num_classes, traceable_rows(data), data.num_rows * data.row_cells(0))
+    return with_enough_digits(data.reader, data.num_classes, partial(reduce_data, data))
+
+
+def reduce_data(data: Dataset, summarize: Kernel) -> Summary:
+    cells, class_cells = summary_cells(data)
     rows = data.rows(cells)
     if isinstance(rows, HostRows) and by_class.suits(rows, class_cells, cells, data.num_classes):
-        return by_class.summarize_by_class(family, rows, class_cells, data.num_classes)
-    return rows.reduce(kernel(summarize_block, family, static=(data.num_classes,)))
+        return by_class.summarize_by_class(summarize, rows, class_cells, data.num_classes)
+    return rows.reduce(summarize)
+
+
+def traceable_rows(data: Dataset, output_cells: int = 0) -> Callable[[], Rows]:
+    """The rows as an argument of a compiled function, so that a bare `vmap` or `grad` compiles its loops once."""
+    rows: Any = data.rows(summary_cells(data)[0], output_cells)
+    # The first field holds the arrays.
+    arrays, *settings = (getattr(rows, field.name) for field in fields(rows))
+    return kernel(_rows, arrays, static=(type(rows), tuple(settings)))
+
+
+def _rows(kind: type, settings: tuple[Any, ...], arrays: Any) -> Rows:
+    return kind(arrays, *settings)
+
+
+class Draft:
+    """The quick summary of concrete rows. Its estimate tells whether the careful one is needed, at no extra cost."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data, self.is_careful = data, False
+        self.summary = self._summarize()
+
+    def refine(self) -> Summary:
+        if not self.is_careful:
+            self.is_careful = True
+            self.summary = self._summarize()
+        return self.summary
+
+    def _summarize(self) -> Summary:
+        assert isinstance(self.data.reader, Family)
+        return reduce_data(
+            self.data, summary_kernel(self.data.reader, self.data.num_classes, quick=not self.is_careful)
+        )
 
 
 def check_summary(summary: Summary, data: Dataset | None) -> None:
@@ -123,29 +163,58 @@ def check_summary(summary: Summary, data: Dataset | None) -> None:
         raise diagnosis.overflow(summary.dtype)
 
 
-@partial(jax.jit, static_argnums=2)
-def _estimate_rule(family: Family, summary: Summary, method: Method, class_prior: ClassPrior) -> BayesRule:
-    return estimate_rule(family, summary, method, class_prior)[0]
-
-
 def estimate_checked(
-    family: Family, summary: Summary, method: Method, class_prior: ClassPrior, data: Dataset | None = None
+    family: Family, source: Summary | Draft, method: Method, class_prior: ClassPrior, data: Dataset | None = None
 ) -> Classifier:
-    if _has_wide_stacks(summary) and not transforming():
-        with one_blas_thread():
-            rule = jax.block_until_ready(_estimate_rule(family, summary, method, class_prior))
-    else:
-        rule = _estimate_rule(family, summary, method, class_prior)
-    if is_traced(rule.log_prior):
+    """Concrete values try the quick estimate first. If the summary is NaN, `data` is searched for the cause."""
+    draft, summary = (source, source.summary) if isinstance(source, Draft) else (None, source)
+    if transforming():
+        rule = _estimate_rule(family, unfoldable(summary), method, class_prior, False)[0]
         # So that a failed fit's parameters and gradients are NaN too.
-        rule = replace(rule, density=poison(rule.density, jnp.isnan(rule.log_prior).any()))
-    elif np.isnan(promptly(rule.log_prior)).any():
+        if is_traced(rule.log_prior):
+            rule = replace(rule, density=poison(rule.density, jnp.isnan(rule.log_prior).any()))
+            return _blank_classifier(method).unflatten([rule, summary, class_prior])
+    quick = not transforming() and (draft is None or not draft.is_careful)
+    rule, faults = _estimate_concrete(family, summary, method, class_prior, quick)
+    if (
+        quick
+        and faults is not None
+        and _asks_for_care(family, faults)
+        and not np.isnan(summary.class_weights.high).any()
+    ):
+        summary = summary if draft is None else draft.refine()
+        rule, faults = _estimate_concrete(family, summary, method, class_prior, False)
+    if faults is not None:
         check_summary(summary, data)
         if not np.any(summary.class_weights.high):
             raise diagnosis.no_weight()
-        diagnosis.raise_for_estimate(family, _estimate_faults(family, summary, method, class_prior))
+        diagnosis.raise_for_estimate(family, faults)
         raise NoEstimateError(f"A hyperparameter is not finite in {summary.dtype}, or class_prior has no mode.")
     return _blank_classifier(method).unflatten([rule, summary, class_prior])
+
+
+@partial(jax.jit, static_argnums=(2, 4))
+def _estimate_rule(
+    family: Family, summary: Summary, method: Method, class_prior: ClassPrior, quick: bool
+) -> tuple[BayesRule, FaultPlaces]:
+    rule, faults = estimate_rule(family, summary, method, class_prior, quick)
+    return rule, FaultPlaces.of(faults)
+
+
+def _estimate_concrete(
+    family: Family, summary: Summary, method: Method, class_prior: ClassPrior, quick: bool
+) -> tuple[BayesRule, Any]:
+    """The rule and, if it has failed, the first place of each fault."""
+    if _has_wide_stacks(summary):
+        with one_blas_thread():
+            rule, places = jax.block_until_ready(_estimate_rule(family, summary, method, class_prior, quick))
+    else:
+        rule, places = _estimate_rule(family, summary, method, class_prior, quick)
+    return rule, places.unpacked() if np.isnan(promptly(rule.log_prior)).any() else None
+
+
+def _asks_for_care(family: Family, faults: Any) -> bool:
+    return any(part.get(NEEDS_CARE) for _, part in by_part(family, faults))
 
 
 def _has_wide_stacks(summary: Summary) -> bool:
@@ -187,6 +256,7 @@ def _merge_hosts(summary: Summary) -> Summary:
     hosts.check_same(str((summary.kind, summary.widths)), "family and columns")
     summary = hosts.with_common_levels(_with_classes(summary, int(hosts.gathered(summary.num_classes).max())))
     hosts.check_same_form(summary)
+    hosts.check_same(str([np.asarray(setting.most).tolist() for setting in _settings(summary)]), "thresholds")
     return hosts.merge_hosts(summary)
 
 
@@ -204,6 +274,13 @@ def _check_mergeable(a: Summary, b: Summary) -> None:
     check_widths(b.widths, a.widths, "the first summary")
     if _form(a) != _form(b):
         raise ValueError(f"These {a.kind} summaries differ in covariance type, num_states or order, and cannot merge.")
+    for mine, theirs in zip(*(_settings(summary) for summary in (a, b)), strict=True):
+        if not transforming() and not jax.device_get(mine).allows(jax.device_get(theirs)).all():
+            raise ValueError(f"These {a.kind} summaries were made with different thresholds, and cannot merge.")
+
+
+def _settings(summary: Summary) -> list[Setting]:
+    return [node for node in jax.tree.leaves(summary.statistics, is_leaf=is_node) if isinstance(node, Setting)]
 
 
 def _form(summary: Summary) -> list[Any]:

@@ -24,8 +24,14 @@ from jgen._core.errors import ConvergenceWarning, DataError
 from jgen._core.wide import Wide
 from jgen._driver.data.dataset import Dataset
 from jgen._driver.data.holes import has_missing
-from jgen._driver.fitting.incomplete import expecting, rows_for_em, summarize_incomplete, traceable_rows
-from jgen._driver.fitting.pipeline import check_summary, checked_options, estimate_checked, training_data
+from jgen._driver.fitting.incomplete import expecting, rows_for_em, summarize_incomplete
+from jgen._driver.fitting.pipeline import (
+    check_summary,
+    checked_options,
+    estimate_checked,
+    traceable_rows,
+    training_data,
+)
 from jgen._driver.models import Classifier
 from jgen._driver.rows.base import Rows, kernel
 from jgen._driver.rows.placement import fetch
@@ -102,7 +108,7 @@ def fit_em(
     rows = rows_for_em(data, settings.incomplete, 2 * data.num_classes)
     tolerant = replace(data, reader=missing.skipping(settings.family))
     with one_blas_thread() if settings.incomplete else contextlib.nullcontext():
-        summary, info = _run(settings, rows, partial(check_summary, data=tolerant))
+        summary, info = _run_quickly_first(settings, rows, partial(check_summary, data=tolerant))
     model = estimate_checked(family, summary, method, class_prior)
     if not info.converged:
         message = f"EM has not converged after {info.steps} steps. Raise max_steps."
@@ -133,6 +139,15 @@ def _run_traced(settings: _Settings, rows: Callable[[], Rows]) -> tuple[Summary,
     return _run(settings, rows(), lambda _: None)
 
 
+def _run_quickly_first(settings: _Settings, rows: Rows, check: Callable[[Summary], None]) -> tuple[Summary, EMInfo]:
+    if (quick := settings.family.quick()) is not settings.family:
+        with contextlib.suppress(DataError):
+            summary, info = _run(replace(settings, family=quick), rows, check)
+            if np.isfinite(info.objective).all():
+                return summary, info
+    return _run(settings, rows, check)
+
+
 def _run(settings: _Settings, rows: Rows, check: Callable[[Summary], None]) -> tuple[Summary, EMInfo]:
     family, method, class_prior = settings.family, settings.method, settings.class_prior
 
@@ -140,16 +155,16 @@ def _run(settings: _Settings, rows: Rows, check: Callable[[Summary], None]) -> t
         check(summary := rows.reduce(kernel(summarize_labelled, stand_in, static=(settings.num_classes,))))
         return summary
 
-    def e_step(rule: BayesRule, summary: Summary) -> tuple[Summary, Wide]:
+    def e_step(rule: BayesRule) -> tuple[Summary, Wide]:
         stand_in = family
         if settings.incomplete:
-            stand_in, rule = expecting(rule, summary), missing.marginalising(rule)
+            stand_in, rule = expecting(rule), missing.marginalising(rule)
         expected, log_likelihood = rows.reduce(kernel(expect, stand_in, rule, settings.unlabelled_weight))
         return missing.as_summary_of(family, expected), log_likelihood
 
     def step(summary: Summary, info: EMInfo) -> _State:
         rule, log_prior = _maximize(family, summary, anchor, method, class_prior)
-        following, log_likelihood = e_step(rule, summary)
+        following, log_likelihood = e_step(rule)
         return _State(summary, following, *_recorded(info, log_likelihood, log_prior, summary, settings.tolerance))
 
     def solve(summary: Summary) -> tuple[Summary, tuple[Array, ...]]:
@@ -159,7 +174,7 @@ def _run(settings: _Settings, rows: Rows, check: Callable[[Summary], None]) -> t
 
     # The posterior mean gives every row some chance, even where few rows have labels.
     labelled = summarize_incomplete(family, labelled_pass) if settings.incomplete else labelled_pass(family)
-    anchor = e_step(estimate_checked(family, labelled, "mean", class_prior).rule, labelled)[0]
+    anchor = e_step(estimate_checked(family, labelled, "mean", class_prior).rule)[0]
     check(anchor)
     no_steps = EMInfo(np.False_, np.int32(0), np.zeros(settings.max_steps, anchor.dtype))  # type: ignore[arg-type]
     summary, (converged, steps, objective) = fixed_point(lambda own: step(own, no_steps).following, solve, anchor)

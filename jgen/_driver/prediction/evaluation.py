@@ -1,6 +1,7 @@
 """Running a rule over rows, and saying why a row has no answer."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, Protocol
 
 import jax
@@ -15,6 +16,8 @@ from jgen._classifiers.summary import Widths
 from jgen._core.checks import is_traced, transforming
 from jgen._core.control import surely_false
 from jgen._core.errors import DataError
+from jgen._core.float64 import in_float64
+from jgen._core.wide import unfoldable
 from jgen._driver.data import diagnosis
 from jgen._driver.data.dataset import Dataset, check_widths, unlabelled
 from jgen._driver.data.holes import has_missing, in_pattern_order
@@ -49,6 +52,7 @@ class Fitted(Protocol):
 def evaluate(model: Fitted, output: Output, x: Any, rule: Any = None) -> Any:
     """One of `outputs` for every row, of `rule` or else the model's. The result may be a NumPy array."""
     rule = model.rule if rule is None else rule
+    rule = unfoldable(rule) if transforming() else rule
     linear = output in _LINEAR and getattr(model, "method", None) != "predictive"
     dtype, num_classes = model.dtype, model.num_classes
     with precision_of(dtype):
@@ -58,6 +62,8 @@ def evaluate(model: Fitted, output: Output, x: Any, rule: Any = None) -> Any:
             raise DataError("x has no rows.")
         cells = min(_MOST_MODEL_CELLS, num_classes * sum(width or 1 for _, width in data.widths))
         rows = data.rows(cells, num_classes)
+        if data.dtype != dtype:
+            output = _in_model_precision(output)
         if transforming() and not surely_false(has_missing(data)):
             rule = _for_missing_cells(rule, model)
         if isinstance(rule, Imputer) and correlated_parts(data.reader):
@@ -84,6 +90,12 @@ def on_device(values: Any) -> Array:
         return values
     with precision_of(values.dtype):
         return jax.device_put(values)
+
+
+@cache
+def _in_model_precision(output: Output) -> Output:
+    """For a float64 model under a transformation with x64 off, whose rows and results must be float32."""
+    return partial(in_float64, output)
 
 
 def _for_missing_cells(tree: Any, model: Fitted) -> Any:

@@ -8,7 +8,6 @@ import numpy as np
 
 from jgen._classifiers import outputs
 from jgen._classifiers.missing import Imputer
-from jgen._classifiers.summary import Summary
 from jgen._core.checks import is_traced
 from jgen._driver.prediction.evaluation import Fitted, evaluate
 from jgen._driver.rows.sources import numbers
@@ -17,13 +16,13 @@ from jgen._families.gaussian import Gaussian
 from jgen._families.product import map_parts, part_at, parts_of
 
 
-def impute(model: Fitted, summary: Summary, x: Any) -> Any:
+def impute(model: Fitted, x: Any) -> Any:
     """The other parts of a `Product` inform the class, and come back as they are."""
     family = model.rule.family
     gaussians = [keys for keys, part in parts_of(family) if isinstance(part, Gaussian)]
     if not gaussians:
         raise TypeError(f"Only Gaussian columns can be imputed, and this {type(family).__name__} model has none.")
-    found = {keys: evaluate(model, outputs.projected, x, Imputer(model.rule, summary, keys)) for keys in gaussians}
+    found = {keys: evaluate(model, outputs.projected, x, Imputer(model.rule, keys)) for keys in gaussians}
     result = map_parts(lambda _, own: own, family, x)
     with precision_of(model.dtype):
         for keys, words in found.items():

@@ -20,7 +20,7 @@ from jgen._families.product import Product, map_parts, part_at, parts_of
 # Beyond this, float32 cannot count.
 _MOST_TOKENS = 2**24
 
-_sample = jax.jit(sampling.sample, static_argnums=5)
+_sample = jax.jit(sampling.sample, static_argnums=4)
 _usual_lengths = jax.jit(sampling.usual_lengths)
 
 
@@ -51,7 +51,7 @@ def sample(rule: BayesRule, summary: Summary, key: PRNGKeyArray, labels: Any, le
     if any(map(is_traced, chains)):
         raise ValueError("The longest sequence sets the result's shape: under a transformation, pass concrete lengths.")
     longest = max((int(own.max()) for own in chains if own is not None), default=0)
-    return _sample(rule, summary, key, labels, lengths, longest)
+    return _sample(rule, key, labels, lengths, longest)
 
 
 def _default_lengths(statistics: Any, summary: Summary, labels: Any) -> Any:

@@ -3,12 +3,14 @@
 import bisect
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jgen._classifiers.block import Block
+from jgen._classifiers.migration import downgraded, upgraded
 from jgen._core.errors import DataError
 from jgen._core.statistics import all_finite
 from jgen._driver.data import diagnosis
@@ -88,7 +90,7 @@ class CheckedPass(NamedTuple):
                 if starts:
                     settled, pieces = done, group[: starts[-1]]
                     if checkpoint is not None:
-                        checkpoint.keep(done.total, self._position(done))
+                        checkpoint.keep(done.total, self._position(done) | {"scaled": True})
                 if not finite:
                     done = settled.plus(self.summarize(dataset_of(pieces)), pieces, 0) if pieces else settled
                     raise _diagnosis(group, sound)
@@ -131,7 +133,12 @@ class CheckedPass(NamedTuple):
         if not last:
             raise checkpoint.refusal("this stream has no rows")
         checkpoint.check(**self._position(done))
-        return done._replace(total=checkpoint.restore(self.summarize(dataset_of(last))))
+        like = self.summarize(dataset_of(last))
+        if checkpoint.position.get("scaled"):
+            return done._replace(total=checkpoint.restore(like))
+        # A checkpoint of 0.2.0.
+        old = checkpoint.restore(replace(like, statistics=downgraded(like.statistics)))
+        return done._replace(total=replace(old, statistics=upgraded(old.statistics)))
 
 
 def _diagnosis(group: Group, index: int) -> BatchError:

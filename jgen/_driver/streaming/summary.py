@@ -2,16 +2,18 @@
 
 import contextlib
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import jax
 
-from jgen._classifiers.summary import Summary, kind_of, summarize_block
+from jgen._classifiers.summary import Summary, kind_of
 from jgen._driver.data.dataset import Dataset
 from jgen._driver.fitting import by_class
+from jgen._driver.fitting.digits import with_enough_digits
 from jgen._driver.fitting.hosts import failing_together
 from jgen._driver.fitting.pipeline import check_family, check_summary, merge, summary_cells
-from jgen._driver.rows.base import kernel, run_block
+from jgen._driver.rows.base import Kernel, run_block
 from jgen._driver.storage import FilePath
 from jgen._driver.streaming.batches import Batches
 from jgen._driver.streaming.checkpoint import Checkpoint, checksum
@@ -45,11 +47,14 @@ def summarize_stream(
 
     def summarize(data: Dataset) -> Summary:
         assert isinstance(data.reader, Family)
+        return with_enough_digits(data.reader, data.num_classes, partial(reduce, data))
+
+    def reduce(data: Dataset, compute: Kernel) -> Summary:
         if plan.workers == 1:
             cells, class_cells = summary_cells(data)
             if by_class.suits(rows := data.on_host(cells), class_cells, cells, data.num_classes):
-                return by_class.summarize_by_class(data.reader, rows, class_cells, data.num_classes)
-        return run_block(kernel(summarize_block, data.reader, static=(data.num_classes,)), block_of(data, plan.size))
+                return by_class.summarize_by_class(compute, rows, class_cells, data.num_classes)
+        return run_block(compute, block_of(data, plan.size))
 
     with failing_together(across_hosts):
         saved = (
@@ -76,4 +81,8 @@ def _settings(family: Any) -> list[str]:
     if hasattr(family, "parts"):
         return [setting for _, part in sorted(family.parts.items()) for setting in _settings(part)]
     fields = sorted(vars(family).items())
-    return [f"{name}={value!r}" for name, value in fields if isinstance(value, str | int | tuple | None)]
+    return [
+        f"{name}={value!r}"
+        for name, value in fields
+        if isinstance(value, str | int | tuple | None) and name != "is_quick"
+    ]

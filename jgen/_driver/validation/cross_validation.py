@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate
 from typing import Any, NamedTuple, NoReturn
@@ -15,11 +16,16 @@ from jaxtyping import Array, Float
 from jgen._classifiers.bayes import BayesRule, ClassPrior, estimate_rule
 from jgen._classifiers.block import Block
 from jgen._classifiers.held_out import score_block
+from jgen._classifiers.missing import marginalising
 from jgen._classifiers.summary import Summary, summarize_block
 from jgen._core.checks import first_index, is_traced, transforming
 from jgen._core.errors import DataError
+from jgen._core.wide import widen
 from jgen._driver.data import diagnosis
+from jgen._driver.data.codes import largest_codes
 from jgen._driver.data.dataset import Dataset
+from jgen._driver.data.holes import has_missing
+from jgen._driver.fitting.incomplete import expected_summary
 from jgen._driver.fitting.pipeline import check_summary, checked_options, estimate_checked, training_data
 from jgen._driver.rows.base import kernel, merge_totals, run_block
 from jgen._driver.validation.subsets import Subsets
@@ -77,6 +83,8 @@ def cross_validate(
     class_prior = checked_options(method, class_prior, data.num_classes)
     grid, (names, members) = _stack(candidates, data.reader), _read_folds(folds, data)
     subsets = Subsets(data, x, max(map(len, members)), copies=2 * len(members))
+    if not transforming() and has_missing(data):
+        return _by_refitting(candidates, subsets, members, method, class_prior, not isinstance(families, Sequence))
     parts = [subsets.summarize(rows) for rows in members]
     if len(candidates) > 1:
         _check_one_summary_serves(grid, subsets.block(members[0][:1]), data.num_classes)
@@ -90,14 +98,46 @@ def cross_validate(
         at_once = max(1, _GRID_CELLS // subsets.cells)
         for start in range(0, len(candidates), at_once):
             some = grid._replace(varying=jax.tree.map(operator.itemgetter(slice(start, start + at_once)), grid.varying))
-            rules = _estimate_grid(some, others, class_prior, method, len(candidates[start : start + at_once]))
-            if not is_traced(rules.log_prior) and (failed := np.isnan(rules.log_prior)).any():
-                _explain(grid, start + first_index(failed)[0], name, others, method, class_prior)
+            estimate = partial(
+                _estimate_grid, some, others, class_prior, method, len(candidates[start : start + at_once])
+            )
+            rules = estimate(not transforming())
+            if not transforming() and np.isnan(rules.log_prior).any():
+                rules = estimate(False)
+                if (failed := np.isnan(rules.log_prior)).any():
+                    _explain(grid, start + first_index(failed)[0], name, others, method, class_prior)
             yield reduce(jnp.add, subsets.map(kernel(score_block, rules), rows))
 
     totals = [list(score_fold(*fold)) for fold in zip(names, members, _complements(parts), strict=True)]
     scores = _averages(totals, [part.class_weights for part in parts], not isinstance(families, Sequence))
     return CrossValidation(*scores, whole)  # type: ignore[call-arg]
+
+
+def _by_refitting(
+    candidates: list[Family],
+    subsets: Subsets,
+    folds: list[np.ndarray],
+    method: Method,
+    class_prior: ClassPrior,
+    single: bool,
+) -> CrossValidation:
+    """What EM makes of missing cells depends on the other rows and on the prior, so no summary can be shared."""
+    data, weights = subsets.data, np.ones(subsets.data.num_rows) if subsets.weights is None else subsets.weights
+
+    def summary(family: Family, row_weights: np.ndarray) -> Summary:
+        return expected_summary(
+            replace(data, reader=family.sized(largest_codes(family, data)), weights=row_weights), method
+        )
+
+    def score(family: Family, rows: np.ndarray) -> Array:
+        others = summary(family, np.where(np.isin(np.arange(data.num_rows), rows), 0, weights))
+        rule = marginalising(estimate_checked(family, others, method, class_prior).rule)
+        return reduce(jnp.add, subsets.map(kernel(score_block, jax.tree.map(lambda leaf: leaf[None], rule)), rows))
+
+    totals = [[score(family, rows) for family in candidates] for rows in folds]
+    scores = _averages(totals, [widen(jnp.asarray(weights[rows].sum(), data.dtype)) for rows in folds], single)
+    best = candidates[int(np.argmin(scores[1]))]
+    return CrossValidation(*scores, summary(best, weights))  # type: ignore[call-arg]
 
 
 def _complements(parts: list[Summary]) -> Iterator[Summary]:
@@ -110,10 +150,12 @@ def _complements(parts: list[Summary]) -> Iterator[Summary]:
     yield before
 
 
-@partial(jax.jit, static_argnums=(3, 4))
-def _estimate_grid(grid: _Grid, summary: Summary, class_prior: ClassPrior, method: Method, size: int) -> BayesRule:
+@partial(jax.jit, static_argnums=(3, 4, 5))
+def _estimate_grid(
+    grid: _Grid, summary: Summary, class_prior: ClassPrior, method: Method, size: int, quick: bool
+) -> BayesRule:
     def estimate(own: Any) -> BayesRule:
-        return estimate_rule(eqx.combine(own, grid.shared), summary, method, class_prior)[0]
+        return estimate_rule(eqx.combine(own, grid.shared), summary, method, class_prior, quick)[0]
 
     return jax.vmap(estimate, axis_size=size)(grid.varying)
 

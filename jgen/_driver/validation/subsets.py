@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jgen._classifiers.block import Block
-from jgen._classifiers.summary import Summary, summarize_block
+from jgen._classifiers.summary import Summary
 from jgen._core.checks import is_traced, transforming
 from jgen._core.statistics import MOST_CELLS
 from jgen._driver.data.dataset import Dataset, unlabelled
+from jgen._driver.fitting.digits import with_enough_digits
 from jgen._driver.fitting.pipeline import summary_cells
-from jgen._driver.rows.base import Kernel, block_rows, kernel, merge_totals, run_block
+from jgen._driver.rows.base import Kernel, block_rows, merge_totals, run_block
 from jgen._driver.rows.sources import Dense, Source
 from jgen._driver.rows.staging import round_up
 from jgen._driver.rows.workers import MOST_WORKERS, in_order
@@ -49,7 +50,9 @@ class Subsets:
         return in_order(lambda start: run_block(compute, self.block(rows[start:][: self.size])), starts, workers)
 
     def summarize(self, rows: np.ndarray) -> Summary:
-        summarize = kernel(summarize_block, self.family, static=(self.data.num_classes,))
+        return with_enough_digits(self.family, self.data.num_classes, partial(self._reduce, rows))
+
+    def _reduce(self, rows: np.ndarray, summarize: Kernel) -> Summary:
         if not len(rows):
             block = self.block(np.zeros(1, int))
             return run_block(summarize, block._replace(weights=jnp.zeros(self.size, self.data.dtype)))

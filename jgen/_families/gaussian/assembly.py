@@ -1,6 +1,6 @@
 """From estimated means and covariances to a density that is ready to score rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -12,19 +12,25 @@ from jgen._core.special import divide
 from jgen._core.wide import Wide, choose
 from jgen._families.base import Method
 from jgen._families.gaussian.columns import Columns
-from jgen._families.gaussian.densities import DiagonalDensity, FullDensity, GaussianDensity, TiedDensity
+from jgen._families.gaussian.densities import DiagonalDensity, FullDensity, GaussianDensity, TiedDensity, linear_terms
 
 USE_THE_PRIOR = 'Leave out method="ml" to use the default prior, which always has an estimate.'
 
 
 class Estimate(NamedTuple):
-    """`weight` is that behind each mean, and `divisor` what turned the scatter into `covariance`."""
+    """`weight` is that behind each mean, and `divisor` what turned the scatter into `covariance`.
+
+    All describe the columns times `scale`.
+    """
 
     means: Wide
     covariance: Float[Array, "..."]
     weight: Float[Array, "k c"]
     divisor: Float[Array, "..."]
+    scale: Float[Array, " d"]
     kept: Bool[Array, " d"]
+    dependence: Float[Array, "d d"] | None
+    strength: Float[Array, "..."] | None
     columns: Columns
     method: Method
 
@@ -46,43 +52,50 @@ def assemble(estimate: Estimate, layout: Layout, spherical: bool) -> tuple[Gauss
 def _independent(estimate: Estimate, spherical: bool) -> tuple[GaussianDensity, Bool[Array, "k d"]]:
     variances, columns, inflation = estimate.covariance, estimate.columns, estimate.inflation
     seen = estimate.kept[None] & (estimate.weight > 0)
-    singular = seen & ~(variances > 0)
+    singular = seen & ~(variances >= jnp.finfo(variances.dtype).tiny)
     # A class that never shows a column gets that column's overall distribution.
     variances = jnp.where(seen & ~singular, variances * (1 if inflation is None else inflation), columns.variance[None])
     dof = None if inflation is None else estimate.divisor[:, 0] if spherical else estimate.divisor
-    return DiagonalDensity(estimate.locations, variances, estimate.kept, dof, columns.centre), singular
+    density = DiagonalDensity(
+        estimate.locations, variances, estimate.scale, estimate.kept, dof, estimate.strength, columns.centre
+    )
+    return density, singular
 
 
 def _correlated(estimate: Estimate, layout: Layout) -> tuple[GaussianDensity, Bool[Array, "k d"]]:
-    _, covariance, count, divisor, kept, columns, method = estimate
+    covariance, count, kept, centre = estimate.covariance, estimate.weight, estimate.kept, estimate.columns.centre
     locations, inflation = estimate.locations, estimate.inflation
-    factorise = whiten if method == "ml" else whiten_firmly
-    dof = None if inflation is None else jnp.broadcast_to(divisor.ravel(), len(count))
-    if layout == "tied":
-        matrix, size, singular = factorise(covariance, kept)
-        inflation = None if inflation is None else inflation[:, 0]
-        tied = TiedDensity.of(locations, covariance, kept, dof, matrix, size, inflation, columns.centre)
-        return tied, jnp.broadcast_to(singular, locations.shape)
-    if inflation is not None:
-        covariance *= inflation[:, :, None]
-    covariance = jnp.where(count[:, :, None] > 0, covariance, jnp.diag(columns.variance)[None])
-    matrix, size, singular = factorise(covariance, kept)
-    return FullDensity(locations, covariance, kept, dof, matrix, size), singular
+    if layout == "full":
+        covariance *= 1 if inflation is None else inflation[:, :, None]
+        covariance = jnp.where(count[:, :, None] > 0, covariance, jnp.diag(estimate.columns.variance)[None])
+    matrix, log_determinant, singular = (whiten if estimate.method == "ml" else whiten_firmly)(covariance, kept)
+    fields: dict[str, Any] = {
+        "locations": locations,
+        "scaled_covariance": covariance,
+        "scale": estimate.scale,
+        "kept": kept,
+        "dof": None if inflation is None else jnp.broadcast_to(estimate.divisor.ravel(), len(count)),
+        "strength": estimate.strength,
+        "whitening": matrix,
+        "log_determinant": log_determinant,
+        "dependence": estimate.dependence,
+    }
+    if layout == "full":
+        return FullDensity(**fields), singular
+    fields |= {"inflation": None if inflation is None else inflation[:, 0], "centre": centre}
+    return TiedDensity(**fields, **linear_terms(locations, centre, matrix)), jnp.broadcast_to(singular, locations.shape)
 
 
 def _faults(estimate: Estimate, singular: Bool[Array, "k d"], layout: Layout) -> Faults:
-    count, kept, underflows, ml = estimate.weight, estimate.kept, estimate.columns.underflows, estimate.method == "ml"
+    count, kept, ml = estimate.weight, estimate.kept, estimate.method == "ml"
     owner = "The pooled covariance" if layout == "tied" else "The covariance of class {label}"
     remedy = USE_THE_PRIOR if ml else "Use a stronger prior, or float64."
     faults = {
         "Class {label} has no rows in {x}, so it has no mean. Give it rows, or a class_prior of 0.": (
             (count == 0).all(1) & (ml or layout != "diag") & kept.any()
         ),
-        "Column {column} of {x} varies too little to square in this precision. Rescale it.": (
-            jnp.broadcast_to(underflows, singular.shape)
-        ),
         f"{owner} is singular in {{x}}: it has too few rows, or a column is constant or a combination of "
-        f"others there. {remedy}": singular.any(1) & ~underflows.any(),
+        f"others there. {remedy}": singular.any(1),
     }
     return faults | unseen_columns(count, kept) if ml and layout == "diag" else faults
 

@@ -1,7 +1,9 @@
 """Gaussian and Student-t log-densities. Dropped columns have no say in any of them."""
 
+import abc
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -11,10 +13,13 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jgen._core.control import most_in_batch
 from jgen._core.entries import dot, over_missing
+from jgen._core.float64 import precision_of
 from jgen._core.kernels import over_classes
+from jgen._core.linalg import Whitening
 from jgen._core.products import matmul, squared_norms
+from jgen._core.scaling import scaled
 from jgen._core.special import any_true
-from jgen._core.wide import Real, Wide, difference, leading, take_rows
+from jgen._core.wide import Real, Wide, difference, leading, take_rows, unfoldable
 from jgen._families.base import Density
 from jgen.conjugate import _wishart
 
@@ -26,72 +31,139 @@ _DECISIVE_MARGIN = 30
 
 
 class GaussianDensity(Density):
-    """Where `dof` is set, the density is a Student-t and `covariance` is its shape."""
+    """Where `dof` is set, the density is a Student-t and `covariance` is its shape.
+
+    `strength` is how many rows the prior was worth, or None without one. The fields describe the columns
+    times `scale`, which is 1 but for columns of extreme size. The properties are in the columns' own units.
+    """
 
     locations: eqx.AbstractVar[Wide]
-    covariance: eqx.AbstractVar[Float[Array, "..."]]
+    scaled_covariance: eqx.AbstractVar[Float[Array, "..."]]
+    scale: eqx.AbstractVar[Float[Array, " d"]]
     kept: eqx.AbstractVar[Bool[Array, " d"]]
     dof: eqx.AbstractVar[Float[Array, "..."] | None]
+    strength: eqx.AbstractVar[Float[Array, "..."] | None]
+
+    @abc.abstractmethod
+    def scaled_distances(self, x: Real) -> Float[Array, "n k"]:
+        """`squared_distances` of scaled rows."""
+
+    @abc.abstractmethod
+    def scaled_log_likelihood(self, x: Real, relative: bool) -> Float[Array, "n k"]:
+        """The density of scaled rows."""
 
     @property
     def means(self) -> Float[Array, "k d"]:
-        return self.locations.value
+        with precision_of(self.scale.dtype):
+            return self.locations.value / self.scale[..., None, :]
+
+    def scaled(self, x: Real) -> Real:
+        """A dropped column becomes 0, as a query could hold anything there."""
+        return scaled(x, jnp.where(self.kept, self.scale, 0))
+
+    def squared_distances(self, x: Real) -> Float[Array, "n k"]:
+        """(x − μ)ᵀ Σ⁻¹ (x − μ) for each class."""
+        return unfoldable(self).scaled_distances(self.scaled(x))
+
+    def log_likelihood(self, x: Real, *, relative: bool = False) -> Float[Array, "n k"]:
+        scores = unfoldable(self).scaled_log_likelihood(self.scaled(x), relative)
+        if relative:
+            return scores
+        return scores + matmul(self.used(x).astype(x.dtype), jnp.log(lax.stop_gradient(self.scale))[:, None])
+
+    def used(self, x: Real) -> Bool[Array, "#n d"]:
+        """The cells that have a say."""
+        return self.kept[None]
 
 
 class FullDensity(GaussianDensity):
+    """`whitening` is L⁻¹, for Σ = L Lᵀ. Gaps in the kept columns, times `dependence`, give those in all."""
+
     locations: Wide
-    covariance: Float[Array, "k d d"]
+    scaled_covariance: Float[Array, "k d d"]
+    scale: Float[Array, " d"]
     kept: Bool[Array, " d"]
     dof: Float[Array, " k"] | None
+    strength: Float[Array, "..."] | None
     whitening: Float[Array, "k d d"]
     log_determinant: Float[Array, " k"]
+    dependence: Float[Array, "d d"]
 
-    def squared_distances(self, x: Real) -> Float[Array, "n k"]:
+    @property
+    def covariance(self) -> Float[Array, "k d d"]:
+        with precision_of(self.scale.dtype):
+            return self.scaled_covariance / self.scale[..., None, None, :] / self.scale[..., None, :, None]
+
+    def with_factor(self, kept: Bool[Array, " d"], factor: Whitening) -> "FullDensity":
+        return replace(self, kept=kept, whitening=factor.matrix, log_determinant=factor.log_determinant)
+
+    def scaled_distances(self, x: Real) -> Float[Array, "n k"]:
         def for_class(own: tuple[Wide, Array]) -> Array:
             return squared_norms(difference(x, own[0][None]), own[1])
 
         return over_classes(for_class, (self.locations, self.whitening), leading(x).size)
 
-    def log_likelihood(self, x: Real, *, relative: bool = False) -> Float[Array, "n k"]:
+    def scaled_log_likelihood(self, x: Real, relative: bool) -> Float[Array, "n k"]:
         size = self.log_determinant - self.log_determinant.min() if relative else self.log_determinant
         dimension = self.kept.sum(dtype=size.dtype)
-        return elliptical(self.squared_distances(x), size[None], dimension, self.dof, relative)
+        return elliptical(self.scaled_distances(x), size[None], dimension, self.dof, relative)
 
 
 class TiedDensity(GaussianDensity):
-    """`inflation` widens each class's Student-t for the uncertainty in its mean."""
+    """Like `FullDensity`, with one covariance. `inflation` widens each Student-t for the uncertainty in its mean."""
 
     locations: Wide
-    covariance: Float[Array, "d d"]
+    scaled_covariance: Float[Array, "d d"]
+    scale: Float[Array, " d"]
     kept: Bool[Array, " d"]
     dof: Float[Array, " k"] | None
+    strength: Float[Array, "..."] | None
     whitening: Float[Array, "d d"]
     log_determinant: Float[Array, ""]
+    dependence: Float[Array, "d d"]
     inflation: Float[Array, " k"] | None
     centre: Wide
     whitened_means: Float[Array, "k d"]
-    weights: Float[Array, "k d"]
+    scaled_weights: Float[Array, "k d"]
 
-    @staticmethod
-    def of(*fields: Any) -> "TiedDensity":
-        """From the fields up to `centre`."""
-        locations, whitening, centre = fields[0], fields[4], fields[7]
-        means = matmul(difference(locations, centre[None]), whitening.T)
-        return TiedDensity(*fields, means, matmul(means, whitening))  # type: ignore[call-arg]
+    @property
+    def covariance(self) -> Float[Array, "d d"]:
+        with precision_of(self.scale.dtype):
+            return self.scaled_covariance / self.scale[..., None, :] / self.scale[..., :, None]
+
+    @property
+    def weights(self) -> Float[Array, "k d"]:
+        """w = Σ⁻¹ (μ − centre)."""
+        with precision_of(self.scale.dtype):
+            return self.scaled_weights * self.scale[..., None, :]
 
     @property
     def offsets(self) -> Float[Array, " k"]:
         """The linear scores at the centre."""
         return -(self.whitened_means**2).sum(1) / 2
 
-    def squared_distances(self, x: Real) -> Float[Array, "n k"]:
-        whitened = matmul(difference(x, self.centre[None]), self.whitening.T)
-        return over_classes(lambda mean: ((whitened - mean[None]) ** 2).sum(1), self.whitened_means, whitened.size)
+    def with_factor(self, kept: Bool[Array, " d"], factor: Whitening) -> "TiedDensity":
+        linear = linear_terms(self.locations, self.centre, factor.matrix)
+        return replace(self, kept=kept, whitening=factor.matrix, log_determinant=factor.log_determinant, **linear)
 
-    def log_likelihood(self, x: Real, *, relative: bool = False) -> Float[Array, "n k"]:
+    def scaled_distances(self, x: Real) -> Float[Array, "n k"]:
+        def from_centre() -> Array:
+            whitened = matmul(difference(x, self.centre[None]), self.whitening.T)
+            return over_classes(lambda mean: ((whitened - mean[None]) ** 2).sum(1), self.whitened_means, whitened.size)
+
+        def from_each_mean() -> Array:
+            return lax.map(
+                lambda mean: (matmul(difference(x, mean[None]), self.whitening.T) ** 2).sum(1), self.locations
+            ).T
+
+        # A class very far from the centre would lose its digits to that distance.
+        far = abs(self.whitened_means).max() * jnp.finfo(x.dtype).eps > _TOLERABLE_ERROR
+        return lax.cond(most_in_batch(far), from_each_mean, from_centre)
+
+    def scaled_log_likelihood(self, x: Real, relative: bool) -> Float[Array, "n k"]:
         if relative and self.dof is None:
             return self._linear_scores(x)
-        distances, size = self.squared_distances(x), self.log_determinant
+        distances, size = self.scaled_distances(x), self.log_determinant
         dimension = self.kept.sum(dtype=size.dtype)
         if self.inflation is not None:
             distances /= self.inflation[None]
@@ -100,7 +172,7 @@ class TiedDensity(GaussianDensity):
 
     def _linear_scores(self, x: Real) -> Float[Array, "n k"]:
         """One matrix product, except for a close call between classes far from the centre."""
-        scores = matmul(difference(x, self.centre[None]), self.weights.T) + self.offsets[None]
+        scores = matmul(difference(x, self.centre[None]), self.scaled_weights.T) + self.offsets[None]
         error = -2 * self.offsets.min() * jnp.finfo(scores.dtype).eps
 
         def checked() -> Array:
@@ -108,7 +180,7 @@ class TiedDensity(GaussianDensity):
             contested = (scores > scores.max(1, keepdims=True) - margin).astype(scores.dtype).sum(1) > 1
 
             def careful() -> Array:
-                distances = self.squared_distances(x)
+                distances = self.scaled_distances(x)
                 # Far from every class, distances cancel worse than the linear form does.
                 better = contested & (distances.min(1) < -2 * self.offsets.min())
                 return jnp.where(better[:, None], -distances / 2, scores)
@@ -125,16 +197,23 @@ class DiagonalDensity(GaussianDensity):
     """
 
     locations: Wide
-    covariance: Float[Array, "k d"]
+    scaled_covariance: Float[Array, "k d"]
+    scale: Float[Array, " d"]
     kept: Bool[Array, " d"]
     dof: Float[Array, "k ..."] | None
+    strength: Float[Array, "..."] | None
     centre: Wide
 
-    def squared_distances(self, x: Real) -> Float[Array, "n k"]:
+    @property
+    def covariance(self) -> Float[Array, "k d"]:
+        with precision_of(self.scale.dtype):
+            return self.scaled_covariance / self.scale[..., None, :] / self.scale[..., None, :]
+
+    def scaled_distances(self, x: Real) -> Float[Array, "n k"]:
         return self._sum_over_columns(x, lambda square, _: square)
 
-    def log_likelihood(self, x: Real, *, relative: bool = False) -> Float[Array, "n k"]:
-        used = self._used(x).astype(x.dtype)
+    def scaled_log_likelihood(self, x: Real, relative: bool) -> Float[Array, "n k"]:
+        used = self.used(x).astype(x.dtype)
         if self.dof is not None and self.dof.ndim == 2:
             one = jnp.ones_like(self.dof)
             constants = _wishart.student_log_normaliser(self.dof, one) - self._log_variances(relative) / 2
@@ -143,11 +222,11 @@ class DiagonalDensity(GaussianDensity):
         if relative and self.dof is None:
             return self._relative_scores(x)
         size = matmul(used, self._log_variances(relative).T)
-        return elliptical(self.squared_distances(x), size, used.sum(1, keepdims=True), self.dof, relative)
+        return elliptical(self.scaled_distances(x), size, used.sum(1, keepdims=True), self.dof, relative)
 
     def _relative_scores(self, x: Real) -> Float[Array, "n k"]:
         """Matrix products, unless a class is so narrow and so far from the centre that they would cancel."""
-        precisions = jnp.where(self.kept[None], 1 / self.covariance, 0)
+        precisions = jnp.where(self.kept[None], 1 / self.scaled_covariance, 0)
         offsets = difference(self.locations, self.centre[None])
         reach, sizes = offsets**2 * precisions, jnp.where(self.kept[None], self._log_variances(True), 0)
 
@@ -155,45 +234,61 @@ class DiagonalDensity(GaussianDensity):
             return terms.sum(1)[None] - over_missing(leading(x), lambda missing: dot(missing, terms.T))
 
         def expanded() -> Array:
-            gaps = jnp.where(self._used(x), difference(x, self.centre[None]), 0)
+            gaps = jnp.where(self.used(x), difference(x, self.centre[None]), 0)
             squares = matmul(gaps**2, (precisions - precisions.min(0, keepdims=True)).T)
             return squares - 2 * matmul(gaps, (offsets * precisions).T) + over_observed(reach + sizes)
 
         def careful() -> Array:
-            return self._beyond(x, self.squared_distances(x).argmin(1)) + over_observed(sizes)
+            # The nearest class could be a very broad one, so the likeliest serves as the origin.
+            shared = over_observed(sizes)
+            return self._beyond(x, (self.scaled_distances(x) + shared).argmin(1)) + shared
 
         cancels = reach.sum(1).max() * jnp.finfo(x.dtype).eps > _TOLERABLE_ERROR
         return -lax.cond(cancels, careful, expanded) / 2
 
-    def _used(self, x: Real) -> Bool[Array, "n d"]:
+    def used(self, x: Real) -> Bool[Array, "n d"]:
         return ~jnp.isnan(leading(x)) & self.kept[None]
 
     def _log_variances(self, relative: bool) -> Float[Array, "k d"]:
-        return jnp.log(self.covariance / self.covariance.max(0, keepdims=True) if relative else self.covariance)
+        return jnp.log(
+            self.scaled_covariance / self.scaled_covariance.max(0, keepdims=True)
+            if relative
+            else self.scaled_covariance
+        )
 
     def _sum_over_columns(self, x: Real, term: Callable[[Array, Array], Array]) -> Float[Array, "n k"]:
         """Add up `term` of each squared standard score and the class's `dof`."""
-        used = self._used(x)
+        used = self.used(x)
         known, mask = filled(x, used), used.astype(x.dtype)
 
         def for_class(own: tuple[Wide, Array, Array]) -> Array:
             mean, scale, dof = own
             return term((difference(known, mean[None]) * scale[None] * mask) ** 2, dof).sum(1)
 
-        return over_classes(for_class, (self.locations, lax.rsqrt(self.covariance), self.dof), mask.size)
+        return over_classes(for_class, (self.locations, lax.rsqrt(self.scaled_covariance), self.dof), mask.size)
 
     def _beyond(self, x: Real, nearest: Array) -> Float[Array, "n k"]:
-        """Squared distances less the nearest class's, taken column by column so shared terms cancel."""
-        used, scales = self._used(x), lax.rsqrt(self.covariance)
+        """Squared distances less that to the class `nearest`, taken column by column so shared terms cancel."""
+        used, scales = self.used(x), lax.rsqrt(self.scaled_covariance)
         centre, nearest_scale = take_rows(self.locations, nearest), take_rows(scales, nearest)
-        gaps, mask = difference(filled(x, used), centre), used.astype(x.dtype)
+        known, mask = filled(x, used), used.astype(x.dtype)
+        gaps = difference(known, centre)
 
         def for_class(own: tuple[Wide, Array]) -> Array:
             mean, scale = own[0][None], own[1][None]
             excess = gaps * (scale - nearest_scale) + difference(centre, mean) * scale
+            # Beside a much broader class nothing cancels, and its distant mean would cost digits.
+            direct = difference(known, mean) * scale - gaps * nearest_scale
+            excess = jnp.where(scale > 2 * nearest_scale, direct, excess)
             return (excess * (excess + 2 * gaps * nearest_scale) * mask).sum(1)
 
         return over_classes(for_class, (self.locations, scales), mask.size)
+
+
+def linear_terms(locations: Wide, centre: Wide, whitening: Float[Array, "d d"]) -> dict[str, Any]:
+    """L⁻¹ μ and w = Σ⁻¹ μ, for means measured from `centre`."""
+    means = matmul(difference(locations, centre[None]), whitening.T)
+    return {"whitened_means": means, "scaled_weights": matmul(means, whitening)}
 
 
 def elliptical(

@@ -10,13 +10,17 @@ from jgen._core.moments import Moments
 from jgen._core.products import matmul
 from jgen._core.special import log
 from jgen._core.wide import difference
-from jgen._families.gaussian.prior import Belief, free_rows, rows_behind, updated
+from jgen._families.gaussian.prior import Belief, rows_behind, updated
 from jgen.conjugate import NormalInverseWishart, _wishart
 
 
-def posterior(prior: Belief, data: Moments, kept: Bool[Array, " d"], spherical: bool) -> NormalInverseWishart:
+def posterior(
+    prior: Belief, data: Moments, kept: Bool[Array, " d"], units: Float[Array, " d"], spherical: bool
+) -> NormalInverseWishart:
+    """The moments are of the columns times `units`, and the result is for the columns themselves."""
     after = updated(prior, data, kept, spherical)
-    mean, scale = after.moments.mean.value, _scale(after.moments.scatter.value, data, kept, spherical)
+    moments = after.moments.times(1 / units)
+    mean, scale = moments.mean.value, _scale(moments.scatter.value, data, kept, spherical)
     count = after.moments.count.value
     count = jnp.maximum(count, jnp.finfo(count.dtype).tiny)
     if data.layout == "diag":
@@ -24,13 +28,15 @@ def posterior(prior: Belief, data: Moments, kept: Bool[Array, " d"], spherical: 
     return NormalInverseWishart(mean, count[:, 0], after.strength.ravel() + mean.shape[1] + 1, scale)
 
 
-def log_evidence(prior: Belief, data: Moments, kept: Bool[Array, " d"], spherical: bool) -> Float[Array, ""]:
+def log_evidence(
+    prior: Belief, data: Moments, kept: Bool[Array, " d"], units: Float[Array, " d"], spherical: bool
+) -> Float[Array, ""]:
     after = updated(prior, data, kept, spherical)
     count, before = data.count.value, prior.moments.count.value
-    flat = before == 0
-    added = rows_behind(jnp.where(flat, free_rows(count), count), data, kept, spherical)
+    added = rows_behind(prior.rows_added(count), data, kept, spherical)
+    of_units = (prior.rows_added(count) * jnp.where(kept, jnp.log(units), 0)[None]).sum()
     # What each mean's posterior gains in precision over its prior, a flat prior counting as 1.
-    sharpening = jnp.where(count > 0, log(after.moments.count.value / jnp.where(flat, 1, before)), 0)
+    sharpening = jnp.where(count > 0, log(after.moments.count.value / (1 if prior.flat else before)), 0)
     of_means = -jnp.where(kept[None], sharpening, 0).sum() / 2
 
     block = jnp.ones(1, bool) if data.layout == "diag" else kept
@@ -42,7 +48,7 @@ def log_evidence(prior: Belief, data: Moments, kept: Bool[Array, " d"], spherica
     of_covariances = _wishart.log_marginal(strength, added, 0 * size, growth, block) - added * size / 2
     if data.layout == "diag" and not spherical:
         of_covariances = jnp.where(kept[None], of_covariances, 0)
-    return of_means + of_covariances.sum()
+    return of_units + of_means + of_covariances.sum()
 
 
 @jax.custom_jvp

@@ -1,23 +1,28 @@
 """EM for correlated Gaussians with missing cells: where it starts, and the moments that it expects."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jgen._core.checks import Faults
+from jgen._core.float64 import in_float64
 from jgen._core.linalg import diagonal
 from jgen._core.members import HardMembers, Members
 from jgen._core.moments import Layout, Moments
 from jgen._core.patterns import Incomplete
-from jgen._core.products import matmul
-from jgen._core.special import any_true, divide
+from jgen._core.special import divide
 from jgen._core.wide import Real, Wide, choose, difference, leading, take_rows, widen
 from jgen._families.base import Density, Family, Input, Method
 from jgen._families.gaussian.assembly import unseen_columns
-from jgen._families.gaussian.columns import Dependence, describe
+from jgen._families.gaussian.careful import in_range, unresolved_columns
+from jgen._families.gaussian.columns import describe
+from jgen._families.gaussian.densities import FullDensity
 from jgen._families.gaussian.family import Gaussian
-from jgen._families.gaussian.marginals import Correlated, firm_covariance, gaps_from, regress
+from jgen._families.gaussian.marginals import Correlated, Joint, gaps_from, regress
+from jgen._families.gaussian.statistics import ScaledMoments, rounding_of
 
 # A covariance on its way to singular hardly changes, but its log-determinant keeps falling.
 _COLLAPSING = 0.05
@@ -28,20 +33,18 @@ class Expecting(Family):
 
     family: Gaussian
     locations: Wide
-    covariance: Float[Array, "*k d d"]
-    kept: Bool[Array, " d"]
-    dependence: Dependence
+    joint: Joint
+    scale: Float[Array, " d"]
 
     @staticmethod
-    def of(family: Gaussian, density: Correlated, moments: Moments) -> "Expecting":
-        dependence = Dependence.of(moments, density.kept)
-        return Expecting(family, density.locations, firm_covariance(density), density.kept, dependence)
+    def of(family: Gaussian, density: Correlated) -> "Expecting":
+        return Expecting(family, density.locations, Joint.of(density), density.scale)
 
     def inputs(self) -> Input:
         return self.family.inputs()
 
     def cells(self, width: int, num_classes: int) -> int:
-        return self.family.cells(width, num_classes) + self.covariance.size
+        return self.family.cells(width, num_classes) + self.joint.covariance.high.size
 
     def may_have_faults(self, x: Real) -> Bool[Array, ""]:
         return self.family.may_have_faults(x)
@@ -49,46 +52,50 @@ class Expecting(Family):
     def faults(self, x: Real, *, fitting: bool) -> Faults:
         return self.family.faults(x, fitting=False)
 
-    def estimate(self, statistics: Moments, method: Method) -> tuple[Density, Faults]:
+    def estimate(self, statistics: ScaledMoments, method: Method) -> tuple[Density, Faults]:
         return self.family.estimate(statistics, method)
 
-    def summarize(self, x: Real, members: Members) -> Moments:
-        tied = self.family.layout == "tied"
+    def summarize(self, x: Real, members: Members) -> ScaledMoments:
+        arguments = self, in_range(x, self.scale, members), members
+        moments, unresolved = (
+            Expecting._expect(*arguments) if self.family.is_quick else in_float64(Expecting._expect, *arguments)
+        )
+        return ScaledMoments(moments, self.scale, rounding_of(x), unresolved)
+
+    def _expect(self, x: Real, members: Members) -> tuple[Moments, Float[Array, " d"]]:
+        tied, covariance = self.family.layout == "tied", self.joint.covariance
         if isinstance(members, HardMembers):
             labels = jnp.minimum(members.labels, members.num_classes - 1)
             if tied:
-                return self._moments(x, members, take_rows(self.locations, labels), self.covariance[None], 0 * labels)
-            return self._moments(x, members, take_rows(self.locations, labels), self.covariance, labels)
+                return self._moments(x, members, take_rows(self.locations, labels), covariance[None], 0 * labels)
+            return self._moments(x, members, take_rows(self.locations, labels), covariance, labels)
         zeros = jnp.zeros_like(members.weights, jnp.int32)
 
-        def for_class(pooled: Array, own: tuple[Array, Wide, Array | None]) -> tuple[Array, Moments]:
-            covariance = self.covariance if own[2] is None else own[2]
-            part = self._moments(
-                x, HardMembers(labels=zeros, weights=own[0], num_classes=1), own[1][None], covariance[None], zeros
+        def for_class(pooled: Array, own: tuple[Array, Wide, Wide | None]) -> tuple[Array, tuple[Moments, Array]]:
+            alone = HardMembers(labels=zeros, weights=own[0], num_classes=1)
+            part, unresolved = self._moments(
+                x, alone, own[1][None], (covariance if own[2] is None else own[2])[None], zeros
             )
             if tied:
-                return pooled + part.scatter.value, Moments(part.count[0], part.mean[0], None, "tied")  # type: ignore[arg-type]
-            return pooled, jax.tree.map(lambda leaf: leaf[0], part)
+                return pooled + part.scatter.value, (Moments(part.count[0], part.mean[0], None, "tied"), unresolved)  # type: ignore[arg-type]
+            return pooled, (jax.tree.map(lambda leaf: leaf[0], part), unresolved)
 
-        classes = members.targets().T * members.weights[None], self.locations, None if tied else self.covariance
-        start = jnp.zeros_like(members.weights, shape=self.covariance.shape[-2:])
-        pooled, moments = lax.scan(for_class, start, classes)
-        return Moments(moments.count, moments.mean, widen(pooled), "tied") if tied else moments
+        classes = members.targets().T * members.weights[None], self.locations, None if tied else covariance
+        start = jnp.zeros_like(members.weights, shape=covariance.shape[-2:])
+        pooled, parts = lax.scan(for_class, start, classes)
+        moments, unresolved = parts
+        return replace(moments, scatter=widen(pooled)) if tied else moments, unresolved.max(0)
 
     def _moments(
-        self, x: Real, members: Members, centres: Wide, covariances: Float[Array, "g d d"], groups: Int[Array, " n"]
-    ) -> Moments:
+        self, x: Real, members: Members, centres: Wide, covariances: Wide, groups: Int[Array, " n"]
+    ) -> tuple[Moments, Float[Array, " d"]]:
         missing = jnp.isnan(leading(x))
         block = Incomplete(gaps_from(x, centres), missing, groups, members.weights)
-        shifts, uncertainty = regress(covariances, self.kept, block)
+        shifts, uncertainty = regress(self.joint._replace(covariance=covariances), block)
         x = choose(missing, centres.plus(shifts), widen(x))
-        # A dropped column follows the imputed ones, or it would no longer depend on them.
-        x = self.dependence.restored(x, lambda: missing | any_true(missing & self.kept[None], 1)[:, None])
-        spread = self.dependence.matrix[None]
-        uncertainty = matmul(matmul(spread.mT, uncertainty), spread)
         moments = Moments.of(x, members, self.family.layout)
-        scatter = moments.scatter.plus(uncertainty.reshape(moments.scatter.shape))
-        return Moments(moments.count, moments.mean, scatter, moments.layout)
+        unresolved = 0 * self.scale if self.family.is_quick else unresolved_columns(x, members, moments)
+        return replace(moments, scatter=moments.scatter.plus(uncertainty.reshape(moments.scatter.shape))), unresolved
 
 
 def by_column(moments: Moments) -> Moments:
@@ -112,11 +119,23 @@ def uncorrelated(observed: Moments, class_weights: Wide, layout: Layout) -> tupl
     return Moments(class_weights[:, None], mean, widen(scatter), layout), unseen_columns(count, columns.varies)
 
 
+def held_back(density: Density, before: Density, classes: Bool[Array, " k"]) -> Density:
+    """`density`, but these `classes` keep the covariance of their own that they had `before`."""
+    if not (isinstance(density, FullDensity) and isinstance(before, FullDensity)):
+        return density
+    return replace(
+        density,
+        scaled_covariance=jnp.where(classes[:, None, None], before.scaled_covariance, density.scaled_covariance),
+        whitening=jnp.where(classes[:, None, None], before.whitening, density.whitening),
+        log_determinant=jnp.where(classes, before.log_determinant, density.log_determinant),
+    )
+
+
 def movement(before: Correlated, after: Correlated) -> Float[Array, ""]:
     """The largest change in a mean or a covariance, in standard deviations."""
-    variances = jnp.atleast_2d(diagonal(after.covariance))
+    variances = jnp.atleast_2d(diagonal(after.scaled_covariance))
     scale = jnp.where(after.kept[None] & (variances > 0), lax.rsqrt(variances), 0)
-    change = (after.covariance - before.covariance).reshape(-1, *after.covariance.shape[-2:])
+    change = (after.scaled_covariance - before.scaled_covariance).reshape(-1, *after.scaled_covariance.shape[-2:])
     of_means = abs(difference(after.locations, before.locations) * scale).max()
     of_covariances = abs(change * scale[:, None] * scale[:, :, None]).max()
     collapse = abs(after.log_determinant - before.log_determinant).max()

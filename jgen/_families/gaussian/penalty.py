@@ -17,7 +17,7 @@ def log_prior(
     count, scatter = pseudo.count.value, pseudo.scatter.value
     gaps = jnp.where(count > 0, difference(density.locations, pseudo.mean), 0)
     if isinstance(density, DiagonalDensity):
-        terms = extra * jnp.log(density.covariance) + (scatter + count * gaps**2) / density.covariance
+        terms = extra * jnp.log(density.scaled_covariance) + (scatter + count * gaps**2) / density.scaled_covariance
         return -jnp.where(occupied & density.kept[None], terms, 0).sum() / 2
 
     def of_covariance(inverse: Array, size: Array, extra: Array, scatter: Array, count: Array, gaps: Array) -> Array:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jgen._core.products import matmul
+from jgen._core.scaling import unscaled
 from jgen._core.special import divide
 from jgen._core.wide import Real, Wide, difference
 from jgen._families.gaussian.densities import TiedDensity
@@ -30,7 +31,11 @@ class Projection(eqx.Module):
         signs = jnp.sign(jnp.take_along_axis(left, abs(left).argmax(0)[None], 0))
         directions = (matmul(density.whitening.T, right.T) * signs)[:, :rank]
         shift = matmul(class_prior, difference(density.locations, density.centre[None]))
-        return Projection(density.centre.plus(shift), directions, divide(spread**2, (spread**2).sum())[:rank])
+        centre, explained = (
+            unscaled(density.centre.plus(shift)[None], density.scale)[0],
+            divide(spread**2, (spread**2).sum()),
+        )
+        return Projection(centre, directions * density.scale[:, None], explained[:rank])
 
     def apply(self, x: Real) -> Float[Array, "n r"]:
         return matmul(difference(x, self.centre[None]), self.directions)

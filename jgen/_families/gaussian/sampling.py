@@ -1,6 +1,7 @@
-"""Draws from Gaussian and Student-t densities. Dropped columns stay at their class's mean."""
+"""Draws from Gaussian and Student-t densities. A dropped column is constant, or follows the others."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,43 +9,31 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jgen._core.lapack import cholesky
-from jgen._core.moments import Moments
+from jgen._core.float64 import in_float64
 from jgen._core.patterns import Incomplete, by_pattern
 from jgen._core.products import matmul
-from jgen._core.wide import Wide, take_rows
-from jgen._families.gaussian.columns import Dependence
+from jgen._core.wide import take_rows
 from jgen._families.gaussian.densities import GaussianDensity, TiedDensity
-from jgen._families.gaussian.marginals import Correlated, firm_covariance
+from jgen._families.gaussian.marginals import Correlated, joint_factor
 
 # A block fits a CPU's cache, and holds enough rows of each class to share its factor.
 _BLOCK_CELLS, _ROWS_A_CLASS = 2**18, 64
 
 
-def draw(
-    density: GaussianDensity, moments: Moments, key: PRNGKeyArray, labels: Int[Array, " n"]
-) -> Float[Array, "n d"]:
-    """`moments` say how the columns that were dropped as dependent follow from the others."""
+def draw(density: GaussianDensity, key: PRNGKeyArray, labels: Int[Array, " n"]) -> Float[Array, "n d"]:
+    """μ + F z, for Σ = F Fᵀ and standard noise z."""
     if not isinstance(density, Correlated):
-        scales = jnp.sqrt(density.covariance)
-        return _in_blocks(
-            density, lambda centres, noise, own: centres.plus(noise * take_rows(scales, own)), key, labels
-        )
-    covariance, kept = firm_covariance(density), density.kept
-    both, identity = kept[:, None] & kept[None], jnp.eye(len(kept), dtype=covariance.dtype)
-    roots = cholesky(jnp.where(both[None], covariance.reshape(-1, *both.shape), identity[None]))
-    dependence = Dependence.of(moments, kept)
-
-    def rows(centres: Wide, noise: Array, own: Array) -> Wide:
-        return dependence.restored(centres.plus(_correlate(density, roots, noise, own)), lambda: ~kept[None])
-
-    return _in_blocks(density, rows, key, labels)
+        scales = jnp.sqrt(density.scaled_covariance)
+        return _in_blocks(density, lambda noise, own: noise * take_rows(scales, own), key, labels)
+    whitening = density.whitening.reshape(-1, *density.dependence.shape)
+    roots = in_float64(joint_factor, whitening, density.kept, density.dependence)
+    return _in_blocks(density, partial(_correlate, density, roots), key, labels)
 
 
 def _in_blocks(
-    density: GaussianDensity, rows: Callable[[Wide, Array, Array], Wide], key: PRNGKeyArray, labels: Int[Array, " n"]
+    density: GaussianDensity, gaps: Callable[[Array, Array], Array], key: PRNGKeyArray, labels: Int[Array, " n"]
 ) -> Float[Array, "n d"]:
-    """`rows(centres, noise, labels)` turns standard noise into rows."""
+    """`gaps(noise, labels)` turns standard noise into gaps from the scaled means."""
     n, (k, d) = len(labels), density.locations.shape
 
     def of_block(key: PRNGKeyArray, own: Array) -> Array:
@@ -54,7 +43,7 @@ def _in_blocks(
         if density.dof is not None:
             dof = take_rows(density.dof, own).reshape(len(own), -1)
             noise *= jnp.sqrt(dof / jax.random.chisquare(for_scale, dof, dtype=dof.dtype))
-        return rows(centres, noise, own).value
+        return centres.plus(gaps(noise, own)).value / density.scale[None]
 
     def write(number: Array, drawn: Array) -> Array:
         # The last block overlaps the one before.

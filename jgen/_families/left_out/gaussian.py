@@ -17,24 +17,26 @@ from jgen._families.base import Method
 from jgen._families.gaussian import Gaussian
 from jgen._families.gaussian.columns import describe
 from jgen._families.gaussian.densities import DiagonalDensity, FullDensity, TiedDensity
+from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._families.left_out.base import LeftOut, log_likelihood_without, trusted
 
 
 @log_likelihood_without.register
-def _of_gaussian(family: Gaussian, density: Any, statistics: Moments, method: Method, rows: LeftOut) -> Array:
+def _of_gaussian(family: Gaussian, density: Any, statistics: ScaledMoments, method: Method, rows: LeftOut) -> Array:
     if method != "ml" or family.shrinkage is not None or family.ridge is not None:
         raise ValueError(
             'Leaving a row out of a Gaussian has a closed form only under method="ml", with no shrinkage or ridge. '
             "Otherwise use cross_validate."
         )
-    count = statistics.count.value
+    moments, given = statistics.with_scale(density.scale).moments, rows.x
+    count, rows = moments.count.value, rows._replace(x=density.scaled(given))
     free = jnp.where(count > 0, count - family.ddof, 0)
     if family.covariance == "tied":
         return _tied(density, count[:, 0], free.sum(), rows)
     if family.covariance == "full":
         return _full(density, count[:, 0], free[:, 0], rows)
-    change = _independent(density, statistics, free, rows, family.spherical)
-    return density.log_likelihood(rows.x, relative=True) + rows.in_own_class(change, len(count))
+    change = _independent(density, moments, free, rows, family.spherical)
+    return density.log_likelihood(given, relative=True) + rows.in_own_class(change, len(count))
 
 
 def _downdate(squares: Array, weight: Array, count: Array, free: Array) -> tuple[Array, Array, Array]:
@@ -51,7 +53,7 @@ def _change(squares: Array, weight: Array, count: Array, free: Array, dimension:
 
 
 def _full(density: FullDensity, count: Array, free: Array, rows: LeftOut) -> Float[Array, "n k"]:
-    distances = density.squared_distances(rows.x)
+    distances = density.scaled_distances(rows.x)
     own = jnp.take_along_axis(distances, rows.labels[:, None], 1)[:, 0]
     change = _change(own, rows.weights, count[rows.labels], free[rows.labels], density.kept.sum(dtype=own.dtype))
     sizes = density.log_determinant - density.log_determinant.min()
@@ -66,7 +68,7 @@ def _tied(density: TiedDensity, count: Array, free: Array, rows: LeftOut) -> Flo
     cross = own[:, None] + (jnp.take_along_axis(along, rows.labels[:, None], 1) - along)
     stretch, rest, per_square = _downdate(jnp.ones_like(own), rows.weights, count[rows.labels], free)
     gain = per_square / trusted(1 - per_square * own)
-    distances = density.squared_distances(rows.x) + gain[:, None] * cross**2
+    distances = density.scaled_distances(rows.x) + gain[:, None] * cross**2
     return -rest[:, None] * distances * (1 + rows.in_own_class(stretch**2 - 1, len(count))) / 2
 
 
@@ -75,7 +77,9 @@ def _independent(
 ) -> Float[Array, " n"]:
     used = ~jnp.isnan(leading(rows.x)) & density.kept[None]
     weights = jnp.where(used, rows.weights[:, None], 0)
-    locations, variances, count = take_rows((density.locations, density.covariance, moments.count.value), rows.labels)
+    locations, variances, count = take_rows(
+        (density.locations, density.scaled_covariance, moments.count.value), rows.labels
+    )
     squares = jnp.where(used, difference(rows.x, locations), 0) ** 2 / variances
     if not spherical:
         return _change(squares, weights, count, free[rows.labels], 1).sum(1)
