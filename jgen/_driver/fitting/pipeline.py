@@ -1,33 +1,30 @@
 """The three steps of every closed-form fit: summarize, merge, estimate."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import cache, partial, reduce
 from typing import Any, get_args
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jgen._classifiers.bayes import BayesRule, ClassPrior, estimate_rule
+from jgen._classifiers.bayes import ClassPrior
 from jgen._classifiers.summary import Summary, kind_of
-from jgen._core.checks import is_traced, non_negative, poison, require, transforming
+from jgen._core.checks import non_negative, require, transforming
 from jgen._core.errors import DataError, NoEstimateError
-from jgen._core.linalg import is_wide_stack
-from jgen._core.products import WIDE
 from jgen._core.statistics import MOST_CELLS, Setting, all_finite, is_node
 from jgen._core.wide import Wide, unfoldable
 from jgen._driver.data import diagnosis
 from jgen._driver.data.codes import largest_codes
 from jgen._driver.data.dataset import Dataset, check_widths, labelled
-from jgen._driver.data.diagnosis import FaultPlaces
 from jgen._driver.fitting import by_class, hosts
 from jgen._driver.fitting.digits import summarize_traced, summary_kernel, with_enough_digits
+from jgen._driver.fitting.estimating import asks_for_care, estimate_once
 from jgen._driver.models import Classifier
 from jgen._driver.rows.base import Kernel, Rows, kernel, merge_totals
 from jgen._driver.rows.host import HostRows
-from jgen._driver.rows.workers import one_blas_thread, precision_of, promptly
-from jgen._families.base import NEEDS_CARE, Family, Input, Method, by_part, inputs_of
+from jgen._driver.rows.workers import precision_of
+from jgen._families.base import Family, Input, Method, inputs_of
 from jgen.conjugate import Dirichlet
 
 _all_finite = jax.jit(all_finite)
@@ -168,22 +165,11 @@ def estimate_checked(
 ) -> Classifier:
     """Concrete values try the quick estimate first. If the summary is NaN, `data` is searched for the cause."""
     draft, summary = (source, source.summary) if isinstance(source, Draft) else (None, source)
-    if transforming():
-        rule = _estimate_rule(family, unfoldable(summary), method, class_prior, False)[0]
-        # So that a failed fit's parameters and gradients are NaN too.
-        if is_traced(rule.log_prior):
-            rule = replace(rule, density=poison(rule.density, jnp.isnan(rule.log_prior).any()))
-            return _blank_classifier(method).unflatten([rule, summary, class_prior])
-    quick = not transforming() and (draft is None or not draft.is_careful)
-    rule, faults = _estimate_concrete(family, summary, method, class_prior, quick)
-    if (
-        quick
-        and faults is not None
-        and _asks_for_care(family, faults)
-        and not np.isnan(summary.class_weights.high).any()
-    ):
-        summary = summary if draft is None else draft.refine()
-        rule, faults = _estimate_concrete(family, summary, method, class_prior, False)
+    quick = not transforming() and not (draft and draft.is_careful)
+    rule, faults = estimate_once(family, summary, method, class_prior, quick)
+    if quick and faults is not None and asks_for_care(family, summary, faults):
+        summary = draft.refine() if draft else summary
+        rule, faults = estimate_once(family, summary, method, class_prior, quick=False)
     if faults is not None:
         check_summary(summary, data)
         if not np.any(summary.class_weights.high):
@@ -191,36 +177,6 @@ def estimate_checked(
         diagnosis.raise_for_estimate(family, faults)
         raise NoEstimateError(f"A hyperparameter is not finite in {summary.dtype}, or class_prior has no mode.")
     return _blank_classifier(method).unflatten([rule, summary, class_prior])
-
-
-@partial(jax.jit, static_argnums=(2, 4))
-def _estimate_rule(
-    family: Family, summary: Summary, method: Method, class_prior: ClassPrior, quick: bool
-) -> tuple[BayesRule, FaultPlaces]:
-    rule, faults = estimate_rule(family, summary, method, class_prior, quick)
-    return rule, FaultPlaces.of(faults)
-
-
-def _estimate_concrete(
-    family: Family, summary: Summary, method: Method, class_prior: ClassPrior, quick: bool
-) -> tuple[BayesRule, Any]:
-    """The rule and, if it has failed, the first place of each fault."""
-    if _has_wide_stacks(summary):
-        with one_blas_thread():
-            rule, places = jax.block_until_ready(_estimate_rule(family, summary, method, class_prior, quick))
-    else:
-        rule, places = _estimate_rule(family, summary, method, class_prior, quick)
-    return rule, places.unpacked() if np.isnan(promptly(rule.log_prior)).any() else None
-
-
-def _asks_for_care(family: Family, faults: Any) -> bool:
-    return any(part.get(NEEDS_CARE) for _, part in by_part(family, faults))
-
-
-def _has_wide_stacks(summary: Summary) -> bool:
-    """Whether estimating will factorise one wide matrix after another."""
-    wide = any((width or 0) >= WIDE for _, width in summary.widths)
-    return wide and any(map(is_wide_stack, jax.tree.leaves(summary.statistics)))
 
 
 @cache
