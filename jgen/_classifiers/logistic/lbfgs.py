@@ -13,16 +13,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jgen._classifiers.logistic import metric
 from jgen._classifiers.logistic.metric import Metric
-from jgen._classifiers.logistic.objective import penalised, within_orthant
+from jgen._classifiers.logistic.objective import penalised, select, within_orthant
+from jgen._classifiers.logistic.precision import SLACK, relative_error
 from jgen._classifiers.logistic.problem import Parameters, Problem
 from jgen._core.checks import cast_floats
 
 _DIRECTIONS = optax.scale_by_lbfgs(memory_size=20)
 _SUFFICIENT_DECREASE = 1e-4
 _PATIENCE = 30
-# Rounding can stop progress just short of the tolerance. Within this factor that is convergence.
-_SLACK_AT_A_STALL = 30
-_LEAST_OBJECTIVE = 1e-6
 
 
 class Search(NamedTuple):
@@ -88,11 +86,6 @@ def _with_trial(problem: Problem, search: Search) -> Search:
     return search._replace(trial=within_orthant(problem, search.point, search.gradient, end))
 
 
-def relative_error(decrease: Array, value: Array) -> Array:
-    """The square root of the share of the objective that is still to be gained."""
-    return jnp.sqrt(decrease / jnp.maximum(value, _LEAST_OBJECTIVE))
-
-
 def advance(
     problem: Problem, search: Search, loss: Array, gradient: Parameters, tolerance: Array, limit: Array
 ) -> Search:
@@ -107,11 +100,11 @@ def advance(
 
     shrink = jnp.clip(jnp.nan_to_num(slope / (slope - end_slope)), 0.1, 0.5)
     outcomes = _moved(problem, search, loss, value, gradient), search._replace(length=search.length * shrink)
-    new = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), *outcomes)
+    new = select(accepted, *outcomes)
 
     idle = jnp.where((new.error < 0.9 * search.least_error) | (new.value < search.value - noise), 0, search.idle + 1)
     stalled, steps = idle >= _PATIENCE, search.steps + 1
-    converged = new.error <= jnp.where(stalled, _SLACK_AT_A_STALL * tolerance, tolerance)
+    converged = new.error <= jnp.where(stalled, SLACK * tolerance, tolerance)
     return _with_trial(problem, new)._replace(
         least_error=jnp.where(idle == 0, jnp.minimum(new.error, search.least_error), search.least_error),
         idle=idle,
@@ -122,13 +115,13 @@ def advance(
 
 
 def _moved(problem: Problem, search: Search, loss: Array, value: Array, gradient: Parameters) -> Search:
-    own_gradient = metric.of_gradient(search.metric, gradient)
+    whitened_gradient = metric.of_gradient(search.metric, gradient)
     # Optax wants the new point. Giving it from an origin at the old one keeps a small step's digits.
-    own_step = metric.of_step(search.metric, search.trial - search.point)
-    memory = search.memory._replace(params=jnp.zeros_like(own_step))
+    whitened_step = metric.of_step(search.metric, search.trial - search.point)
+    memory = search.memory._replace(params=jnp.zeros_like(whitened_step))
     # With x64 on, optax keeps part of its memory in float64 whatever the parameters' type.
     with jax.default_matmul_precision("highest"), jax.numpy_dtype_promotion("standard"):
-        scaled, memory = cast_floats(_DIRECTIONS.update(own_gradient, memory, own_step), value.dtype)
+        scaled, memory = cast_floats(_DIRECTIONS.update(whitened_gradient, memory, whitened_step), value.dtype)
     scaled = metric.to_step(search.metric, scaled)
     thresholds = problem.thresholds()
     if thresholds is not None:
@@ -136,7 +129,7 @@ def _moved(problem: Problem, search: Search, loss: Array, value: Array, gradient
     # Curvature that is all rounding gives a direction that does not descend. Start afresh.
     decrease = (scaled * gradient).sum()
     sound = (decrease > 0) & (decrease < jnp.inf)
-    memory = jax.tree.map(lambda a, b: jnp.where(sound, a, b), memory, _blank_memory(gradient))
+    memory = select(sound, memory, _blank_memory(gradient))
     decrease = jnp.maximum(jnp.where(sound, decrease, 0), (gradient**2).sum())
     return search._replace(
         point=search.trial,

@@ -4,23 +4,22 @@ Once most rows are well fitted, only those near a boundary bend the loss, and th
 rows no longer describes them. A metric M makes M H Mᵀ about the identity for each class's block H.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
 from jgen._classifiers.block import Block
-from jgen._classifiers.logistic.newton import damping
+from jgen._classifiers.logistic.columns import column_squares
 from jgen._classifiers.logistic.objective import open_rows
+from jgen._classifiers.logistic.precision import damping
 from jgen._classifiers.logistic.problem import Parameters, Problem
-from jgen._core.entries import Tiles, dot, with_values
+from jgen._core.entries import Tiles
 from jgen._core.lapack import divide_by_lower
 from jgen._core.linalg import add_diagonal, whiten_firmly
 from jgen._core.products import einsum, gram, matmul
 from jgen._core.statistics import as_totals
-from jgen._core.wide import difference
+from jgen._core.wide import Wide, difference
 
 Metric = Float[Array, "rows d_plus_1 ..."]
 """Lower triangular blocks, or only their diagonals."""
@@ -28,49 +27,46 @@ Metric = Float[Array, "rows d_plus_1 ..."]
 _MOST_BLOCK_CELLS = 2**22
 
 
-def _has_blocks(problem: Problem) -> bool:
+def has_blocks(problem: Problem) -> bool:
     rows, size = problem.scale.shape
     return problem.basis is not None and rows * size**2 <= _MOST_BLOCK_CELLS
 
 
 def identity(problem: Problem) -> Metric:
     ones = jnp.ones_like(problem.scale)
-    return jax.vmap(jnp.diag)(ones) if _has_blocks(problem) else ones
+    return jax.vmap(jnp.diag)(ones) if has_blocks(problem) else ones
 
 
 def first_due(problem: Problem) -> int:
     """The steps after which a measurement costs no more than the search has so far."""
     rows, size = problem.scale.shape
-    return max(8, 0 if problem.basis is None else size // 2 if _has_blocks(problem) else size // rows)
+    return max(8, 0 if problem.basis is None else size // 2 if has_blocks(problem) else size // rows)
 
 
-def measure(problem: Problem, parameters: Parameters, block: Block) -> Any:
-    """Σ p(1 − p) z zᵀ for each class, or its diagonal, where z is a row in the problem's basis."""
+def measure(problem: Problem, parameters: Parameters, block: Block) -> tuple[Wide, Wide]:
+    """Σ p(1 − p) z zᵀ for each class, or its diagonal, where z is a row in the problem's basis.
+
+    With blocks comes Σ |z|⁸, which bounds the longest row.
+    """
     rows = open_rows(problem, parameters, block)
     probabilities = jax.nn.softmax(rows.scores)[:, -len(parameters) :]
-    bends = probabilities * (1 - probabilities) * rows.shares[:, None]
-    if isinstance(rows.x, Tiles):
-        return as_totals(_sparse_diagonal(rows.x, problem.centre.value[None], bends))
-    z = difference(rows.x, problem.centre[None])
-    z = jnp.pad(z if problem.basis is None else matmul(z, problem.basis.T), ((0, 0), (0, 1)), constant_values=1)
-    return as_totals(lax.map(lambda own: gram(z, own), bends.T) if _has_blocks(problem) else matmul(bends.T, z**2))
-
-
-def _sparse_diagonal(x: Tiles, centre: Float[Array, "1 d"], bends: Float[Array, "n rows"]) -> Parameters:
-    table, total = jnp.zeros_like(bends, shape=(x.shape[1], bends.shape[1])), bends.sum(0)[:, None]
-    shifted = with_values(x, x.values * (x.values - 2 * centre[0, x.columns]))
-    (sums,) = jax.vjp(lambda columns: dot(shifted, columns), table)[1](bends)
-    return jnp.concatenate([jnp.maximum(sums.T + centre**2 * total, 0), total], 1)
+    bends, unknown = probabilities * (1 - probabilities) * rows.shares[:, None], jnp.full((), jnp.inf, parameters.dtype)
+    if problem.basis is None:
+        return as_totals((column_squares(rows.x, problem.centre, bends), unknown))
+    assert not isinstance(rows.x, Tiles)
+    z = jnp.pad(matmul(difference(rows.x, problem.centre[None]), problem.basis.T), ((0, 0), (0, 1)), constant_values=1)
+    if not has_blocks(problem):
+        return as_totals((matmul(bends.T, z**2), unknown))
+    lengths = jnp.where(rows.shares > 0, (z**2).sum(1) ** 4, 0)
+    return as_totals((lax.map(lambda weights: gram(z, weights), bends.T), lengths.sum()))
 
 
 def from_measurement(problem: Problem, measured: Metric) -> Metric:
     scale = problem.scale
-    stiffness = jnp.ones_like(scale[0, :-1]) if problem.basis is None else (problem.basis**2).sum(1)
-    ridge = jnp.pad(problem.penalty.l2 / problem.total_weight * stiffness, (0, 1))[None] * scale**2
     # A parameter that no row bends must not get an unbounded step.
-    floor = damping(scale) if _has_blocks(problem) else 1e-3 * (measured * scale**2).mean() + damping(scale)
-    added = jnp.where(scale > 0, ridge + floor, 1)
-    if not _has_blocks(problem):
+    floor = damping(scale) if has_blocks(problem) else 1e-3 * (measured * scale**2).mean() + damping(scale)
+    added = jnp.where(scale > 0, problem.stiffness() + floor, 1)
+    if not has_blocks(problem):
         return lax.rsqrt(measured * scale**2 + added)
     blocks = add_diagonal(measured * scale[:, :, None] * scale[:, None], added)
     return whiten_firmly(blocks, jnp.ones(scale.shape[1], bool)).matrix

@@ -1,85 +1,170 @@
-"""Second-order questions about a fit: conjugate-gradient solves and standard errors."""
+"""The steps of Newton's method, which checks a fit by the curvature at its final point and finishes it if need be."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
-from jgen._classifiers.logistic.problem import Parameters, Problem
-from jgen._core.lapack import cholesky, eigh, invert_lower
-from jgen._core.products import matmul
+from jgen._classifiers.logistic import conjugate_gradients, line_search, penalty, precision
+from jgen._classifiers.logistic.conjugate_gradients import Solve
+from jgen._classifiers.logistic.line_search import Bracket
+from jgen._classifiers.logistic.objective import Result, penalised, select
+from jgen._classifiers.logistic.penalty import Quadratic
+from jgen._classifiers.logistic.precision import Scalar
+from jgen._classifiers.logistic.problem import Parameters
+from jgen._classifiers.logistic.scaled import Scaled
+from jgen._classifiers.logistic.softened import Evaluation, Position
+from jgen._classifiers.logistic.whitening import Whitening
 from jgen._core.special import divide
+from jgen._core.wide import Wide
 
-_MOST_STEPS = 500
-
-
-class Solve(NamedTuple):
-    """Conjugate gradients, asking for the Hessian times `direction` at each step."""
-
-    solution: Parameters
-    residual: Parameters
-    direction: Parameters
-    goal: Float[Array, ""]
-    steps: Int[Array, ""]
-    running: Bool[Array, ""]
+Flag = Bool[Array, ""]
+Count = Int[Array, ""]
 
 
-class StandardErrors(NamedTuple):
-    """Shaped like the model's `weights` and `bias`. NaN marks a coefficient that was not estimated."""
-
-    weights: Float[Array, "k d"]
-    bias: Float[Array, " k"]
+_PROBE_DAMPING = 1e-4
 
 
-def begin(target: Parameters, tolerance: float) -> Solve:
-    size = (target**2).sum()
-    return Solve(jnp.zeros_like(target), target, target, tolerance**2 * size, jnp.zeros((), jnp.int32), size > 0)
+class Progress(NamedTuple):
+    """The least value and decrement of late, and how many iterations have been `calm`, near the optimum, or `idle`."""
+
+    value: Scalar
+    decrement: Scalar
+    calm: Count
+    idle: Count
+
+    @staticmethod
+    def none(like: Scalar) -> "Progress":
+        infinite, count = jnp.full((), jnp.inf, like.dtype), jnp.zeros((), jnp.int32)
+        return Progress(infinite, infinite, count, count)
 
 
-def advance(solve: Solve, product: Parameters) -> Solve:
-    size = (solve.residual**2).sum()
-    length = divide(size, (solve.direction * product).sum())
-    residual = solve.residual - length * product
-    left = (residual**2).sum()
-    running = (left > solve.goal) & (solve.steps < _MOST_STEPS)
-    direction = residual + left / size * solve.direction
-    return Solve(solve.solution + length * solve.direction, residual, direction, solve.goal, solve.steps + 1, running)
+class Iterate(NamedTuple):
+    """`result` is the point with the `least_value` so far, or the final one.
+
+    It starts by `glancing` at the point that it was given, which most fits pass without a step. While
+    `probing`, its step is the part of the escape that costs the other rows nothing.
+    """
+
+    position: Position
+    result: Result
+    least_value: Scalar
+    progress: Progress
+    glancing: Flag
+    probing: Flag
+    barrier: Scalar
+    last_barrier: Scalar
+    iterations: Count
+    running: Flag
+
+    @property
+    def second_look(self) -> Flag:
+        """Whether escaping rows are left out."""
+        return (self.position.escape != 0).any()
 
 
-def damping(like: Array) -> float:
-    """The curvature below which a direction counts as flat."""
-    return float(jnp.finfo(like.dtype).eps) if like.dtype == jnp.float32 else 1e-12
+class Model(NamedTuple):
+    """The objective near a point: its gradient, its value with softened rows, and its value with the real ones."""
+
+    gradient: Parameters
+    penalty: Quadratic
+    value: Scalar
+    exact_value: Scalar
 
 
-def free_parameters(problem: Problem, point: Parameters) -> Bool[Array, "rows d_plus_1"]:
-    """All but those that an L1 penalty holds at zero."""
-    thresholds = problem.thresholds()
-    return (problem.scale > 0) & (True if thresholds is None else (thresholds == 0) | (point != 0))
+def begin(scaled: Scaled, result: Result, needed: Flag) -> Iterate:
+    """From `result`'s point, unless ignoring the columns is better or a fixed parameter has a share in it."""
+    problem = scaled.problem
+    entropy = jax.scipy.special.entr(problem.shares).sum()
+    usable = (result.value <= 1.01 * entropy) & jnp.isfinite(result.point).all()
+    usable &= ~((result.point[:, :-1] != 0) & ~scaled.free[:, :-1]).any()
+    null = result._replace(point=problem.null_point(), loss=entropy, value=entropy)
+    result = select(usable | ~needed, result, null)
+    zero = jnp.zeros_like(entropy)
+    return Iterate(
+        position=Position.at(result.point),
+        result=result._replace(converged=result.converged & ~needed),
+        least_value=zero + jnp.inf,
+        progress=Progress.none(zero),
+        glancing=jnp.array(True),
+        probing=jnp.array(False),
+        barrier=zero,
+        last_barrier=zero,
+        iterations=jnp.zeros((), jnp.int32),
+        running=needed,
+    )
 
 
-def hessian_product(problem: Problem, point: Parameters, direction: Parameters, of_loss: Parameters) -> Parameters:
-    """The objective's damped Hessian times `direction`, given the loss's."""
-    product = of_loss + jax.grad(problem.ridge)(direction)
-    return jnp.where(free_parameters(problem, point), product, 0) + damping(point) * direction
+def model_of(scaled: Scaled, iterate: Iterate, found: Evaluation, tolerance: Scalar) -> Model:
+    problem, point, thresholds = scaled.problem, iterate.position.point, scaled.problem.thresholds()
+    value, subgradient = penalised(problem, point, found.loss, found.gradient)
+    # A model linear in the barrier too follows the path of optima from the last one to the next.
+    lowering = (iterate.last_barrier,), (iterate.barrier - iterate.last_barrier,)
+    slope, change = jax.jvp(partial(penalty.slope, problem, point), *lowering)
+    smooth = penalty.quadratic(problem, slope + change, penalty.curvature(problem, point, iterate.last_barrier))
+    gradient = found.gradient
+    if len(gradient) > 1:
+        # The classes' gradients sum to zero. What is left is rounding, mostly of the class with the largest rows.
+        gradient -= divide(found.diagonal, found.diagonal.sum(0, keepdims=True)) * gradient.sum(0, keepdims=True)
+    model = Model(gradient + smooth.reduced(smooth.gradient), smooth, value, value + (found.exact_loss - found.loss))
+    if thresholds is None:
+        return model
+    # A weight held at zero pays `slack` |step| to leave. This parabola lies below that, but for a tolerable gap.
+    slack = jnp.where(point == 0, jnp.maximum(thresholds - abs(found.gradient), 0), 0)
+    held = problem.stiffness() + slack**2 * (point.size / precision.confirming_gap(value, tolerance))
+    zeros = jnp.zeros_like(point)
+    kinked = model._replace(gradient=subgradient, penalty=Quadratic(zeros, held, zeros))
+    return select(iterate.glancing, kinked, model)
 
 
-def standard_errors(
-    problem: Problem, point: Parameters, of_loss: Float[Array, "p rows d_plus_1"], differentiable: bool
-) -> StandardErrors:
-    """From the inverse Hessian of the penalised objective, given the loss's along every parameter."""
-    units = jnp.eye(point.size, dtype=point.dtype).reshape(of_loss.shape)
-    hessian = (of_loss + jax.vmap(jax.grad(problem.ridge))(units)).reshape(point.size, point.size)
-    eigenvalues, directions = eigh(hessian)
-    curved = eigenvalues > 16 * damping(point) * eigenvalues.max()
-    deviations = jnp.where(curved, divide(1, jnp.sqrt(abs(eigenvalues) * problem.total_weight)), 0)
-    spread = (directions * deviations[None]).T
-    if differentiable:
-        # The eigenvectors have no derivative. This factor is the identity, and carries it instead.
-        change = matmul(matmul(spread, hessian - lax.stop_gradient(hessian)), spread.T) * problem.total_weight
-        spread = matmul(invert_lower(cholesky(units.reshape(hessian.shape) + change)), spread)
-    weights, offsets = jax.vmap(problem.expand)(spread.reshape(of_loss.shape))
-    bias = offsets - matmul(weights, problem.centre.value)
-    variances = ((part**2).sum(0) for part in (weights, bias))
-    return StandardErrors(*(jnp.sqrt(jnp.where(variance > 0, variance, jnp.nan)) for variance in variances))
+def begin_solve(scaled: Scaled, iterate: Iterate, model: Model, whitening: Whitening) -> Solve:
+    """The damping keeps rounding from taking a long step in a direction that changes no probability.
+
+    It also finds such directions: (H + damping)⁻¹ damping v is the part of v along which the loss is flat.
+    """
+    (point, escape), unpenalised = iterate.position, scaled.problem.penalty.is_zero()
+    descent, damping = -whitening.of_gradient(model.gradient), whitening.error
+    # A glance must see a tail that has already sunk below rounding.
+    target = descent + jnp.where(iterate.glancing & unpenalised, damping * whitening.of_step(point), 0)
+    far = (precision.relative_error((descent**2).sum(), model.value) > 0.01) & ~iterate.probing
+    damping = jnp.where(iterate.probing, jnp.maximum(damping, _PROBE_DAMPING), damping)
+    target = jnp.where(iterate.probing, damping * whitening.of_step(2 * escape), target)
+    solve = conjugate_gradients.begin(target, damping, jnp.maximum(whitening.error, jnp.where(far, 0.03, 1e-3)))
+    # A penalty leaves no direction flat, so for a glance the whitened gradient will do.
+    return select(iterate.glancing & ~unpenalised, solve._replace(solution=target, running=jnp.array(False)), solve)
+
+
+def advance_solve(quadratic: Quadratic, whitening: Whitening, solve: Solve, of_loss: Wide) -> Solve:
+    """Take in the loss's Hessian times the solve's direction, as a step."""
+    of_penalty = quadratic.reduced(quadratic.curvature * quadratic.completed(whitening.to_step(solve.direction)))
+    return conjugate_gradients.advance(solve, whitening.of_gradient(of_loss.value[0] + of_penalty))
+
+
+class Step(NamedTuple):
+    """A Newton step. `for_loss` changes the probabilities as `whole` does, with less rounding."""
+
+    whole: Parameters
+    for_loss: Parameters
+    decrement: Scalar
+
+
+def step_of(model: Model, whitening: Whitening, solve: Solve) -> Step:
+    common, whitened = model.penalty.common_step(), whitening.of_gradient(model.gradient)
+    # Rounding can cut a solve short, so the whitened gradient has a say too.
+    decrement = jnp.maximum(-(whitened * solve.solution).sum(), (whitened**2).sum() / 2)
+    step = whitening.to_step(solve.solution)
+    return Step(model.penalty.completed(step) + common, step, decrement - (common * model.penalty.gradient).sum())
+
+
+def advance_search(scaled: Scaled, iterate: Iterate, step: Parameters, bracket: Bracket, of_loss: Wide) -> Bracket:
+    def of_penalty(length: Scalar) -> Scalar:
+        return (penalty.slope(scaled.problem, iterate.position.point + length * step, iterate.barrier) * step).sum()
+
+    return line_search.advance(bracket, of_loss.value + jax.vmap(of_penalty)(bracket.lengths))
+
+
+def moved(iterate: Iterate, step: Parameters, bracket: Bracket) -> Iterate:
+    position = iterate.position._replace(point=iterate.position.point + bracket.length * step)
+    return iterate._replace(position=position, result=iterate.result._replace(steps=iterate.result.steps + 1))

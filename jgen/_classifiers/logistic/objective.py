@@ -1,22 +1,45 @@
 """Sums over a block of rows: the loss and its derivatives, for each unit of the data's total weight."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jgen._classifiers.block import Block, open_block
 from jgen._classifiers.logistic.problem import Parameters, Problem
 from jgen._classifiers.logistic.rule import Features, linear_scores
+from jgen._core.entries import Tiles
 from jgen._core.rowwise import row_max, row_sum
 from jgen._core.statistics import as_totals
+from jgen._core.wide import Real, Wide
+
+Tree = TypeVar("Tree")
+
+
+def select(condition: Bool[Array, ""], a: Tree, b: Tree) -> Tree:
+    """`jnp.where` for whole states."""
+    return jax.tree.map(partial(jnp.where, condition), a, b)
+
+
+class Result(NamedTuple):
+    """Where a solver stopped. `loss` and `value` are for each unit of weight."""
+
+    point: Parameters
+    loss: Float[Array, ""]
+    value: Float[Array, ""]
+    error: Float[Array, ""]
+    steps: Int[Array, ""]
+    converged: Bool[Array, ""]
+    separable: Bool[Array, ""]
+    imprecise: Bool[Array, ""]
 
 
 class ScoredRows(NamedTuple):
-    x: Any
+    x: Real | Tiles
     scores: Float[Array, "n k"]
     targets: Float[Array, "n k"]
     shares: Float[Array, " n"]
@@ -39,48 +62,40 @@ def open_rows(problem: Problem, parameters: Parameters, block: Block) -> ScoredR
     return ScoredRows(x, scores, members.targets(), members.weights / problem.total_weight, score, pull_back)
 
 
-def loss_and_gradient(problem: Problem, parameters: Parameters, block: Block) -> Any:
+def loss_and_gradient(problem: Problem, parameters: Parameters, block: Block) -> tuple[Wide, Wide]:
     rows = open_rows(problem, parameters, block)
+    loss, residuals = loss_and_residuals(rows)
+    return as_totals((loss, *rows.pull_back(residuals)))
+
+
+def loss_and_residuals(rows: ScoredRows) -> tuple[Float[Array, ""], Float[Array, "n k"]]:
+    """The loss, and its gradient with respect to the scores."""
     shifted = rows.scores - lax.stop_gradient(row_max(rows.scores))
     odds, certain = jnp.exp(shifted), rows.targets == 1
     # Summing the other classes apart keeps the loss and residual of a well fitted row accurate.
     rest = row_sum(jnp.where(certain, 0, odds))
-    own = row_sum(jnp.where(certain, odds, 0))
-    residuals = jnp.where(certain, -rest, odds) / (rest + own) - jnp.where(certain, 0, rows.targets)
+    labelled = row_sum(jnp.where(certain, odds, 0))
+    residuals = jnp.where(certain, -rest, odds) / (rest + labelled) - jnp.where(certain, 0, rows.targets)
     residuals += lax.stop_gradient(rows.targets) * certain.astype(odds.dtype) - jnp.where(certain, rows.targets, 0)
     possible = jnp.where((rows.targets > 0) | (shifted > -jnp.inf), shifted, 0)
-    losses = (jnp.log1p(rest + (own - 1)) - row_sum(rows.targets * possible))[:, 0]
+    losses = (jnp.log1p(rest + (labelled - 1)) - row_sum(rows.targets * possible))[:, 0]
     loss = (rows.shares * jnp.where((rows.shares != 0) | jnp.isfinite(losses), losses, 0)).sum()
-    return as_totals((loss, *rows.pull_back(residuals * rows.shares[:, None])))
+    return loss, residuals * rows.shares[:, None]
 
 
-def curvature(
-    problem: Problem, parameters: Parameters, directions: Float[Array, "m rows d_plus_1"], block: Block
-) -> Any:
-    """The Hessian of the loss times each of `directions`."""
-    rows = open_rows(problem, parameters, block)
-    probabilities = jax.nn.softmax(rows.scores)
-    likeliest = rows.scores.argmax(1, keepdims=True)
-
-    def along(direction: Parameters) -> Parameters:
-        change = rows.score(direction)
-        # Measured from the likeliest class, so that a saturated row's tiny curvature is not rounding.
-        change -= jnp.take_along_axis(change, likeliest, 1)
-        change -= (probabilities * change).sum(1, keepdims=True)
-        return rows.pull_back(probabilities * change * rows.shares[:, None])[0]
-
-    return as_totals(lax.map(along, directions))
+def log_probability_change(rows: ScoredRows, step: Parameters) -> Float[Array, "n k"]:
+    """To first order."""
+    change = rows.score(step)
+    # Measured from the likeliest class, so that a saturated row's tiny change is not rounding.
+    change -= jnp.take_along_axis(change, rows.scores.argmax(1, keepdims=True), 1)
+    return change - (jax.nn.softmax(rows.scores) * change).sum(1, keepdims=True)
 
 
-def margins(problem: Problem, parameters: Parameters, step: Parameters, block: Block) -> Any:
-    """How many rows are not strictly on their own side, and how many `step` moves by half a logit."""
-    rows = open_rows(problem, parameters, block)
-    own = jnp.where(rows.targets == 1, rows.scores, -jnp.inf).max(1)
-    misplaced = own <= jnp.where(rows.targets == 1, -jnp.inf, rows.scores).max(1)
-    change, present = rows.score(step), problem.shares[None] > 0
-    moved = jnp.where(present, change, -jnp.inf).max(1) - jnp.where(present, change, jnp.inf).min(1) > 0.5
-    counted = jnp.stack([misplaced, moved]) & (rows.shares > 0)[None]
-    return as_totals(counted.astype(own.dtype).sum(1))
+def count_misplaced(rows: ScoredRows) -> Float[Array, ""]:
+    """How many rows are not strictly on their own side."""
+    labelled = jnp.where(rows.targets == 1, rows.scores, -jnp.inf).max(1)
+    placed = labelled > jnp.where(rows.targets == 1, -jnp.inf, rows.scores).max(1)
+    return (~placed & (rows.shares > 0)).astype(labelled.dtype).sum()
 
 
 def penalised(problem: Problem, parameters: Parameters, loss: Array, gradient: Parameters) -> tuple[Array, Parameters]:

@@ -1,6 +1,5 @@
 """`fit_logistic`: checks its arguments, runs a solver, and reports how the fit went."""
 
-import dataclasses
 import warnings
 from typing import Any
 
@@ -12,15 +11,20 @@ import optax
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jgen._classifiers.logistic.newton import StandardErrors
-from jgen._classifiers.logistic.problem import Parameters, Problem, Survey, prepare, survey_block
+from jgen._classifiers.block import Block
+from jgen._classifiers.logistic import objective
+from jgen._classifiers.logistic.objective import Result
+from jgen._classifiers.logistic.problem import Problem, Survey, prepare, survey_block
 from jgen._classifiers.logistic.rule import Features
+from jgen._classifiers.logistic.scaled import Scaled, count_joint
+from jgen._classifiers.logistic.standard_errors import StandardErrors
 from jgen._core.checks import poison, transforming
-from jgen._core.errors import ConvergenceWarning
-from jgen._core.statistics import MOST_CELLS, all_finite
+from jgen._core.errors import ConvergenceWarning, DataError
+from jgen._core.statistics import MOST_CELLS, as_totals
+from jgen._core.wide import Wide
 from jgen._driver.data import diagnosis
 from jgen._driver.data.dataset import Dataset, labelled
-from jgen._driver.logistic import second_order, solvers
+from jgen._driver.logistic import finishing, second_order, solvers
 from jgen._driver.logistic.settings import Settings
 from jgen._driver.models import LogisticClassifier
 from jgen._driver.rows.base import Kernel, Rows, kernel
@@ -34,7 +38,7 @@ _prepare = jax.jit(prepare, static_argnums=2)
 
 
 class LogisticInfo(eqx.Module):
-    """How a fit went. `steps` counts passes over the data, and `objective` includes the penalty."""
+    """How a fit went. `objective` includes the penalty. `imprecise` means that rounding kept it from the optimum."""
 
     converged: Bool[Array, ""]
     separable: Bool[Array, ""]
@@ -43,6 +47,7 @@ class LogisticInfo(eqx.Module):
     log_likelihood: Float[Array, ""]
     error: Float[Array, ""]
     standard_errors: StandardErrors | None
+    imprecise: Bool[Array, ""]
 
     @property
     def message(self) -> str:
@@ -53,6 +58,12 @@ class LogisticInfo(eqx.Module):
             )
         if self.converged:
             return f"Converged in {self.steps} steps."
+        if self.imprecise:
+            remedy = "Use float64, or remove" if self.objective.dtype == np.float32 else "Remove"
+            return (
+                f"Not converged: the optimum needs more digits than {self.objective.dtype} has. {remedy} the cause: "
+                "rows of huge values, or columns that differ little from each other or from their mean."
+            )
         return (
             f"Not converged after {self.steps} steps: the relative gradient is {float(self.error):.1e}. "
             "Allow more steps, or raise l2."
@@ -78,9 +89,10 @@ def fit_logistic(
     """Minimise Σ weight × loss + `l2`/2 ‖W‖² + `l1` ‖W‖₁. The intercept is not penalised.
 
     The default solver is preconditioned L-BFGS. With an optax `optimizer`, `key` shuffles batches of
-    `batch_size` rows; it works in the same preconditioned coordinates. `max_steps` bounds the passes
-    over the data: 2,000 for L-BFGS and 100 otherwise. The fit has converged once the gradient, relative
-    to the objective, is below `tolerance`: 1e-5 in float32 and 1e-9 in float64, or 1e-3 with an optimizer.
+    `batch_size` rows; it works in the same preconditioned coordinates. Either stops once the gradient,
+    relative to the objective, is below `tolerance`: 1e-5 in float32 and 1e-9 in float64, or 1e-3 with an
+    optimizer. Where that proves short of the optimum, Newton's method finishes the fit. `max_steps` is
+    2,000, or 100 epochs with an optimizer.
 
     >>> model, info = fit_logistic([[0], [0], [0], [1], [1], [1]], [0, 0, 1, 0, 1, 1], l2=0)
     >>> bool(info.converged), round(float(model.predict_proba([[1]])[0, 1]), 3)
@@ -92,8 +104,7 @@ def fit_logistic(
     live = data.rows(data.num_classes * data.x.width, 2 * data.num_classes)
     rows = live.reusable()
     problem, starts = pose(rows.reduce(survey_of), settings, data)
-    problem, result = settings.solve(rows, problem, starts, solvers.to_the_end)
-    return conclude(rows, live, problem, result, settings)
+    return solve(rows, live, problem, starts, settings, data, solvers.to_the_end)
 
 
 def survey_kernel(data: Dataset, settings: Settings) -> Kernel:
@@ -107,26 +118,62 @@ def pose(survey: Survey, settings: Settings, data: Dataset) -> tuple[Problem, Ar
     """The problem and its starting points."""
     penalty = settings.penalty(data.dtype)
     problem, starts = _prepare(survey, lax.stop_gradient(penalty) if transforming() else penalty, settings.intercept)
-    if not transforming() and not np.asarray(problem.total_weight) > 0:
+    if not transforming() and not 0 < np.asarray(problem.total_weight) < np.inf:
         diagnosis.raise_for_entries(data, fitting=True)
-        raise diagnosis.no_weight() if all_finite(survey) else diagnosis.overflow(data.dtype)
+        raise diagnosis.no_weight() if np.asarray(problem.total_weight) == 0 else diagnosis.overflow(data.dtype)
     return problem, starts
 
 
-def conclude(
-    rows: Rows, live: Rows, problem: Problem, result: solvers.Result, settings: Settings
+def solve(
+    rows: Rows, live: Rows, problem: Problem, starts: Array, settings: Settings, data: Dataset, loop: solvers.Loop
 ) -> tuple[LogisticClassifier, LogisticInfo]:
     """`live` are the `rows` that gradients flow to."""
-    separable, errors = second_order.is_separable(rows, problem, result), None
-    if transforming():
-        problem = dataclasses.replace(problem, penalty=settings.penalty(result.point.dtype))
-        rows, result = live, second_order.with_implicit_gradient(rows, live, problem, result)
-    if settings.standard_errors:
-        errors = poison(second_order.standard_errors(rows, problem, result.point), separable)
-    info = _info(problem, result, separable, errors)
+    joint = count_joint(problem, sparse=not isinstance(data.x, Dense))
+    problem, stop, sure = settings.search(rows, problem, starts, joint < data.x.width, loop)
+    result, doubtful = _result(problem, stop, sure, settings)
+    if settings.may_be_unpenalised and (transforming() or not (stop.converged or doubtful)):
+        result = _with_separation(problem, result, rows.reduce(kernel(_count_misplaced, problem, result.point)))
+
+    final: Problem | Scaled = problem
+    errors = None
+    if transforming() or doubtful or settings.standard_errors:
+        final, result, unidentified = finishing.rescale(rows, problem, result, settings.intercept, joint)
+        if transforming() or doubtful:
+            tolerance, limit = settings.tolerance_in(data.dtype), np.int32(settings.step_limit)
+            maybe = unidentified if settings.may_be_unpenalised else None
+            final, result = finishing.finish(rows, final, result, doubtful, maybe, tolerance, limit)
+        if transforming():
+            final = final.with_penalty(settings.penalty(data.dtype))
+            result = second_order.with_implicit_gradient(rows, live, final, result)
+        if settings.standard_errors:
+            errors = second_order.errors_of(rows, live if transforming() else rows, final, result.point)
+    model, info = _report(final, problem, result, errors)
     if not transforming() and not info.converged:
+        if not np.isfinite(info.objective):
+            raise DataError(
+                f"The fit overflowed {data.dtype}. Rescale the largest columns, or use float64; "
+                "with an optimizer, try a lower learning rate."
+            )
         warnings.warn(info.message, ConvergenceWarning, stacklevel=3)
-    return _model(problem, result.point), info
+    return model, info
+
+
+def _result(problem: Problem, stop: solvers.Stop, sure: Array, settings: Settings) -> tuple[Result, Any]:
+    """Also whether Newton's method is to check or finish the search. An optimizer is only checked."""
+    values = stop.converged, stop.steps, sure, problem.total_weight
+    converged, steps, sure, total_weight = values if transforming() else jax.device_get(values)
+    unfinished = (settings.optimizer is None) & (steps < settings.step_limit)
+    result = Result(stop.point, stop.loss, stop.value, stop.error, stop.steps, stop.converged, np.False_, np.False_)  # type: ignore[arg-type]
+    return result, ~sure & (converged | unfinished) & (total_weight > 0)
+
+
+def _count_misplaced(problem: Problem, point: Array, block: Block) -> Wide:
+    return as_totals(objective.count_misplaced(objective.open_rows(problem, point, block)))
+
+
+@jax.jit
+def _with_separation(problem: Problem, result: Result, misplaced: Wide) -> Result:
+    return result._replace(separable=problem.may_separate() & (misplaced.value == 0))
 
 
 def _check_size(data: Dataset, standard_errors: bool) -> None:
@@ -139,14 +186,20 @@ def _check_size(data: Dataset, standard_errors: bool) -> None:
 
 
 @jax.jit
-def _info(problem: Problem, result: solvers.Result, separable: Array, errors: StandardErrors | None) -> LogisticInfo:
-    objective, log_likelihood = result.value * problem.total_weight, -result.loss * problem.total_weight
-    return LogisticInfo(
-        result.converged & ~separable, separable, result.steps, objective, log_likelihood, result.error, errors
+def _report(
+    final: Problem | Scaled, problem: Problem, result: Result, errors: StandardErrors | None
+) -> tuple[LogisticClassifier, LogisticInfo]:
+    """`result` is in the parameters of `final`."""
+    total = problem.total_weight
+    sound = (total > 0) & jnp.isfinite(jnp.stack([total, *jax.tree.leaves(problem.penalty)])).all()
+    info = LogisticInfo(
+        converged=result.converged & ~result.separable & sound,
+        separable=result.separable & sound,
+        steps=result.steps,
+        objective=result.value * total,
+        log_likelihood=-result.loss * total,
+        error=result.error,
+        standard_errors=poison(errors, result.separable | ~sound),
+        imprecise=result.imprecise & sound,
     )
-
-
-@jax.jit
-def _model(problem: Problem, point: Parameters) -> LogisticClassifier:
-    sound = (problem.total_weight > 0) & jnp.isfinite(jnp.stack(jax.tree.leaves(problem.penalty))).all()
-    return LogisticClassifier(poison(problem.rule(point), ~sound))
+    return LogisticClassifier(poison(final.rule(result.point), ~sound)), info

@@ -1,81 +1,79 @@
-"""Questions about a logistic fit that need its Hessian: separation, standard errors and derivatives."""
+"""Questions about a finished fit that need its Hessian: standard errors and derivatives."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jgen._classifiers.logistic import newton, objective
-from jgen._classifiers.logistic.problem import Parameters, Problem
+from jgen._classifiers.block import Block
+from jgen._classifiers.logistic import conjugate_gradients, objective, penalty, softened, standard_errors
+from jgen._classifiers.logistic.objective import Result
+from jgen._classifiers.logistic.precision import epsilon
+from jgen._classifiers.logistic.problem import Parameters
+from jgen._classifiers.logistic.scaled import Scaled
+from jgen._classifiers.logistic.softened import Position
+from jgen._classifiers.logistic.standard_errors import StandardErrors
+from jgen._classifiers.logistic.whitening import Whitening
 from jgen._core.checks import transforming
 from jgen._core.statistics import as_values
-from jgen._driver.logistic.solvers import Result, loss_over, while_running
+from jgen._core.wide import Wide
+from jgen._driver.logistic import curvature
 from jgen._driver.rows.base import Rows, kernel
 
-
-def is_separable(rows: Rows, problem: Problem, result: Result) -> Any:
-    """Whether an unpenalised optimum lies at infinity.
-
-    It does if every row is on its own side. It also does if the gradient has vanished and yet a Newton
-    step still moves some row by half a logit: the loss is then an exponential tail, not a bowl.
-    """
-    unpenalised = sum(jax.tree.leaves(problem.penalty if transforming() else jax.device_get(problem.penalty))) == 0
-    if not transforming() and not unpenalised:
-        return np.False_
-    # The outward push exposes a tail that has already sunk below rounding.
-    outward = newton.damping(result.point) * result.point - result.gradient
-    step = _solve(rows, problem, result.point, jnp.where(unpenalised & result.converged, outward, 0), 1e-3)
-    misplaced, moved = rows.reduce(kernel(objective.margins, problem, result.point, step)).value
-    return unpenalised & ((problem.shares > 0).sum() > 1) & ((misplaced == 0) | (moved > 0))
+_directions = jax.jit(standard_errors.directions)
+_from_products = jax.jit(standard_errors.from_products, static_argnums=0)
+_stiffness = jax.jit(lambda scaled: scaled.problem.stiffness())
 
 
-def _hessian_product(rows: Rows, problem: Problem, point: Parameters, direction: Parameters) -> Parameters:
-    of_loss = rows.reduce(kernel(objective.curvature, problem, point, direction[None]))
-    return _with_penalty(problem, point, direction, of_loss)
+def _whiten(rows: Rows, scaled: Scaled, point: Parameters) -> Whitening:
+    scaled, position = lax.stop_gradient((scaled, Position.at(point)))
+    of_loss = curvature.evaluate(rows, scaled, position).diagonal
+    return curvature.whiten(rows, scaled, position, of_loss, _stiffness(scaled))
 
 
-@jax.jit
-def _with_penalty(problem: Problem, point: Parameters, direction: Parameters, of_loss: Any) -> Parameters:
-    return newton.hessian_product(problem, point, direction, of_loss.value[0])
+def errors_of(constant: Rows, live: Rows, scaled: Scaled, point: Parameters) -> StandardErrors:
+    """`live` are the `constant` rows that gradients flow to."""
+    # L1 has no curvature.
+    ridge_only = dataclasses.replace(scaled.problem, penalty=scaled.problem.penalty._replace(l1=None), balanced=True)
+    scaled = dataclasses.replace(scaled, problem=ridge_only)
+    steps = _directions(_whiten(constant, scaled, point), point)
+    products = live.reduce(kernel(softened.hessian_products, scaled, Position.at(point), steps))
+    return _from_products(transforming(), scaled, steps, products)
 
 
-_begin_solve, _advance_solve = jax.jit(newton.begin), jax.jit(newton.advance)
+def _loss_and_gradient(scaled: Scaled, point: Parameters, block: Block) -> tuple[Wide, Wide]:
+    return objective.loss_and_gradient(scaled.problem, point, scaled.rescaled(block))
 
 
-def _solve(rows: Rows, problem: Problem, point: Parameters, target: Parameters, tolerance: float) -> Parameters:
-    def step(solve: newton.Solve) -> newton.Solve:
-        return _advance_solve(solve, _hessian_product(rows, problem, point, solve.direction))
-
-    return while_running(step, _begin_solve(target, tolerance)).solution
-
-
-def standard_errors(rows: Rows, problem: Problem, point: Parameters) -> newton.StandardErrors:
-    units = jnp.eye(point.size, dtype=point.dtype).reshape(point.size, *point.shape)
-    of_loss = rows.reduce(kernel(objective.curvature, problem, point, units)).value
-    return _standard_errors(problem, point, of_loss, transforming())
-
-
-_standard_errors = jax.jit(newton.standard_errors, static_argnums=3)
-
-
-def with_implicit_gradient(constant: Rows, live: Rows, problem: Problem, result: Result) -> Result:
-    """`result`, with the derivatives that keep the gradient at zero as `live` rows or `problem`'s penalty change."""
-    fixed, optimum = lax.stop_gradient(problem), result.point
-    free, tolerance = newton.free_parameters(fixed, optimum), float(jnp.finfo(optimum.dtype).eps) ** 0.7
+def with_implicit_gradient(constant: Rows, live: Rows, scaled: Scaled, result: Result) -> Result:
+    """`result`, with the derivatives that keep the gradient at zero as `live` rows or `scaled`'s penalty change."""
+    fixed, optimum = lax.stop_gradient(scaled), result.point
+    if (thresholds := fixed.problem.thresholds()) is not None:
+        held = (thresholds > 0) & (optimum == 0)
+    else:
+        held = jnp.zeros_like(fixed.free)
+    fixed = fixed.without(held)
 
     def measure(point: Parameters) -> tuple[Array, Array, Parameters]:
-        loss, gradient = as_values(loss_over(live, problem, point))
-        return loss, *objective.penalised(problem, point, loss, gradient)
+        loss, gradient = as_values(live.reduce(kernel(_loss_and_gradient, scaled, point)))
+        return loss, *objective.penalised(scaled.problem, point, loss, gradient)
 
     def residual(point: Parameters) -> Parameters:
-        return jnp.where(free, measure(jnp.where(free, point, optimum))[2], point - optimum)
+        return jnp.where(fixed.free, measure(jnp.where(fixed.free, point, optimum))[2], point - optimum)
 
-    def solve(_: Any, target: Parameters) -> Parameters:
-        return _solve(constant, fixed, optimum, jnp.where(free, target, 0), tolerance)
+    def solve(_: Callable[[Parameters], Parameters], target: Parameters) -> Parameters:
+        quadratic = penalty.quadratic(fixed.problem, jnp.zeros_like(optimum), fixed.problem.stiffness())
+        if thresholds is not None:
+            # The weights that the classes share are then parameters like any other.
+            quadratic = quadratic._replace(shares=quadratic.shares.at[:, :-1].set(0))
+        basis = _whiten(constant, fixed, optimum)
+        tolerance = jnp.maximum(basis.error, epsilon(optimum) ** 0.7)
+        start = conjugate_gradients.begin(basis.of_gradient(quadratic.reduced(target)), basis.error, tolerance)
+        solved = curvature.solve(constant, fixed, Position.at(optimum), quadratic, basis, start)
+        return quadratic.completed(basis.to_step(solved.solution))
 
     def solve_tangent(hessian: Callable[[Parameters], Parameters], target: Parameters) -> Parameters:
         return lax.custom_linear_solve(hessian, target, solve, symmetric=True)

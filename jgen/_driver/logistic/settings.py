@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import optax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jgen._classifiers.logistic.problem import Penalty, Problem
 from jgen._core.checks import is_traced, non_negative, positive
@@ -45,11 +45,25 @@ class Settings(NamedTuple):
     def penalty(self, dtype: np.dtype) -> Penalty:
         return Penalty(self.l2.astype(dtype), self.l1.astype(dtype) if self.has_l1 else None)
 
-    def solve(self, rows: Rows, problem: Problem, starts: Array, loop: solvers.Loop) -> tuple[Problem, solvers.Result]:
-        usual = 1e-3 if self.optimizer is not None else 1e-5 if starts.dtype == np.float32 else 1e-9
-        tolerance: Any = (np.array(usual) if self.tolerance is None else self.tolerance).astype(starts.dtype)
+    @property
+    def may_be_unpenalised(self) -> bool:
+        return all(is_traced(strength) or strength == 0 for strength in (self.l2, self.l1))
+
+    @property
+    def step_limit(self) -> int:
+        return self.max_steps or (2000 if self.optimizer is None else 100)
+
+    def tolerance_in(self, dtype: np.dtype) -> Any:
+        usual = 1e-3 if self.optimizer is not None else 1e-5 if dtype == np.float32 else 1e-9
+        return (np.array(usual) if self.tolerance is None else self.tolerance).astype(dtype)
+
+    def search(
+        self, rows: Rows, problem: Problem, starts: Array, wide: bool, loop: solvers.Loop
+    ) -> tuple[Problem, solvers.Stop, Bool[Array, ""]]:
+        """Newton's method takes over a long search, though later where the rows are too `wide` to whiten."""
+        tolerance, steps = self.tolerance_in(starts.dtype), self.step_limit
         if self.optimizer is None:
-            return solvers.by_lbfgs(rows, problem, starts, tolerance, self.max_steps or 2000, loop)
+            return solvers.by_lbfgs(rows, problem, starts, tolerance, min(steps, 1800 if wide else 300), loop)
         key = jax.random.key(0) if self.key is None else self.key
-        size, steps = min(self.batch_size or rows.num_rows, rows.num_rows), self.max_steps or 100
+        size = min(self.batch_size or rows.num_rows, rows.num_rows)
         return solvers.by_optimizer(rows, problem, starts[0], tolerance, steps, self.optimizer, size, key, loop)

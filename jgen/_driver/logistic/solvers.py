@@ -12,19 +12,21 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jgen._classifiers.block import Block
-from jgen._classifiers.logistic import lbfgs, metric, objective
+from jgen._classifiers.logistic import bounds, lbfgs, metric, objective
+from jgen._classifiers.logistic.precision import relative_error
 from jgen._classifiers.logistic.problem import Parameters, Problem
 from jgen._core.checks import transforming
 from jgen._core.control import iterate
 from jgen._core.statistics import as_values
+from jgen._core.wide import Wide
 from jgen._driver.rows.base import Rows, kernel, run_block
 from jgen._driver.rows.progress import tracked
 
 State = TypeVar("State", bound=Any)
 
 
-class Result(NamedTuple):
-    """`loss`, `value` and `gradient` are for each unit of weight."""
+class Stop(NamedTuple):
+    """Where a search stands. `loss`, `value` and `gradient` are for each unit of weight."""
 
     point: Parameters
     loss: Float[Array, ""]
@@ -36,7 +38,7 @@ class Result(NamedTuple):
 
 
 class Training(NamedTuple):
-    result: Result
+    result: Stop
     optimizer_state: Any
     running: Bool[Array, ""]
 
@@ -60,26 +62,38 @@ def loss_over(rows: Rows, problem: Problem, point: Parameters) -> Any:
 
 def by_lbfgs(
     rows: Rows, problem: Problem, starts: Array, tolerance: Array, max_steps: int, loop: Loop
-) -> tuple[Problem, Result]:
+) -> tuple[Problem, Stop, Bool[Array, ""]]:
+    """The problem, where the search stopped, and whether that is sure to be the optimum."""
     settings = starts, tolerance, np.int32(max_steps)
     block = rows.sole_block()
 
-    def remeasure(problem: Problem, search: lbfgs.Search) -> lbfgs.Search:
-        return _remeasured(problem, search, rows.reduce(kernel(metric.measure, problem, search.point)))
+    def remeasure(problem: Problem, search: lbfgs.Search) -> tuple[lbfgs.Search, Bool[Array, ""]]:
+        return _remeasured(problem, search, rows.reduce(kernel(metric.measure, problem, search.point)), tolerance)
 
     def step(problem: Problem, search: lbfgs.Search) -> lbfgs.Search:
         if transforming():
             # Under vmap, a condition in every step would measure in every step.
             search = _advance_until_due(rows.reduce, problem, search, settings)
-            return lax.cond(search.running, partial(remeasure, problem), lambda done: done, search)
+            return lax.cond(search.running, lambda: remeasure(problem, search)[0], lambda: search)
         if np.asarray(search.steps) >= np.asarray(search.measure_at):
-            search = remeasure(problem, search)
+            search = remeasure(problem, search)[0]
         if block is not None:
             return _advance_on_block(block, problem, search, settings)
         return _advance(problem, search, loss_over(rows, problem, search.trial), *settings)
 
     problem, search = loop(step, problem, _begin(problem, starts))
-    return problem, Result(*(getattr(search, name) for name in Result._fields))
+    stop = Stop(*(getattr(search, name) for name in Stop._fields))
+    sure = _bounded(problem, stop, tolerance)
+    # Under a transformation, Newton's method is compiled whether or not it runs.
+    if not transforming() and metric.has_blocks(problem) and np.asarray(stop.converged) and not np.asarray(sure):
+        sure = remeasure(problem, search)[1]
+    return problem, stop, sure
+
+
+@jax.jit
+def _bounded(problem: Problem, stop: Stop, tolerance: Array) -> Bool[Array, ""]:
+    arguments = stop.gradient, stop.value, tolerance
+    return stop.converged & (bounds.by_ridge(problem, *arguments) | bounds.by_lasso(problem, stop.point, *arguments))
 
 
 def _advance_until_due(reduce: Callable[..., Any], problem: Problem, search: lbfgs.Search, settings: Any) -> Any:
@@ -96,7 +110,15 @@ def _advance_on_block(block: Block, *arguments: Any) -> lbfgs.Search:
 
 
 _begin = jax.jit(lambda problem, starts: lbfgs.begin(problem, starts[1]))
-_remeasured = jax.jit(lambda problem, search, totals: lbfgs.remeasured(problem, search, totals.value))
+
+
+@jax.jit
+def _remeasured(
+    problem: Problem, search: lbfgs.Search, totals: tuple[Wide, Wide], tolerance: Array
+) -> tuple[lbfgs.Search, Bool[Array, ""]]:
+    measured, eighth_powers = as_values(totals)
+    search = lbfgs.remeasured(problem, search, measured)
+    return search, bounds.by_metric(problem, search, eighth_powers ** (1 / 8), tolerance)
 
 
 @jax.jit
@@ -105,7 +127,7 @@ def _advance(problem: Problem, search: lbfgs.Search, totals: Any, starts: Array,
     # Outliers can make the LDA start worse than ignoring the features.
     entropy = jax.scipy.special.entr(problem.shares).sum()
     restart = (search.steps == 0) & ~(new.value <= 1.01 * entropy) & (new.steps < stop[1])
-    return jax.tree.map(partial(jnp.where, restart), lbfgs.begin(problem, starts[0])._replace(steps=new.steps), new)
+    return objective.select(restart, lbfgs.begin(problem, starts[0])._replace(steps=new.steps), new)
 
 
 def by_optimizer(
@@ -118,7 +140,7 @@ def by_optimizer(
     batch_size: int,
     key: PRNGKeyArray,
     loop: Loop,
-) -> tuple[Problem, Result]:
+) -> tuple[Problem, Stop, Bool[Array, ""]]:
     batch_size = -(-batch_size // rows.shares) * rows.shares
     batches = np.asarray(rows.num_rows / batch_size, start.dtype)
 
@@ -131,7 +153,7 @@ def by_optimizer(
 
     first = _measure(problem, start, loss_over(rows, problem, start), jnp.zeros((), jnp.int32), tolerance)
     problem, training = loop(epoch, problem, Training(first, optimizer.init(start), ~first.converged))
-    return problem, training.result
+    return problem, training.result, _bounded(problem, training.result, tolerance)
 
 
 def _update(
@@ -162,8 +184,8 @@ def _update(
 
 
 @jax.jit
-def _measure(problem: Problem, point: Parameters, totals: Any, steps: Array, tolerance: Array) -> Result:
+def _measure(problem: Problem, point: Parameters, totals: Any, steps: Array, tolerance: Array) -> Stop:
     loss, gradient = as_values(totals)
     value, gradient = objective.penalised(problem, point, loss, gradient)
-    error = lbfgs.relative_error((gradient**2).sum(), value)
-    return Result(point, loss, value, gradient, error, steps, error <= tolerance)
+    error = relative_error((gradient**2).sum(), value)
+    return Stop(point, loss, value, gradient, error, steps, error <= tolerance)

@@ -15,7 +15,7 @@ from jgen._core.errors import DataError
 from jgen._driver.data.dataset import Dataset
 from jgen._driver.fitting import hosts
 from jgen._driver.logistic import solvers
-from jgen._driver.logistic.fit import LogisticInfo, conclude, pose, survey_kernel
+from jgen._driver.logistic.fit import LogisticInfo, pose, solve, survey_kernel
 from jgen._driver.logistic.settings import Settings
 from jgen._driver.models import Features, LogisticClassifier
 from jgen._driver.rows.base import Kernel, Rows, merge_totals, run_block
@@ -139,8 +139,7 @@ def fit_logistic_stream(
         return problem, state
 
     with saved or contextlib.nullcontext():
-        problem, result = settings.solve(rows, problem, starts, loop)
-    return conclude(rows, rows, problem, result, settings)
+        return solve(rows, rows, problem, starts, settings, plan.first, loop)
 
 
 def _opened(source: BatchSource) -> Iterable[Any]:

@@ -1,0 +1,41 @@
+"""Conjugate gradients as a state machine that asks for one product at a time."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jgen._classifiers.logistic.problem import Parameters
+from jgen._core.special import divide
+
+_MOST_STEPS = 500
+
+
+class Solve(NamedTuple):
+    """The caller supplies the matrix times `direction` at each step. `damping` is added to its diagonal."""
+
+    solution: Parameters
+    residual: Parameters
+    direction: Parameters
+    damping: Float[Array, ""]
+    goal: Float[Array, ""]
+    steps: Int[Array, ""]
+    running: Bool[Array, ""]
+
+
+def begin(target: Parameters, damping: Float[Array, ""], tolerance: Float[Array, ""]) -> Solve:
+    size, count = (target**2).sum(), jnp.zeros((), jnp.int32)
+    return Solve(jnp.zeros_like(target), target, target, damping, size * tolerance**2, count, size > 0)
+
+
+def advance(solve: Solve, product: Parameters) -> Solve:
+    product += solve.damping * solve.direction
+    size, curvature = (solve.residual**2).sum(), (solve.direction * product).sum()
+    # Curvature that is not positive is rounding.
+    length = divide(size, jnp.maximum(curvature, 0))
+    residual = solve.residual - length * product
+    left = (residual**2).sum()
+    running = (left > solve.goal) & (curvature > 0) & (solve.steps < _MOST_STEPS)
+    direction = residual + left / size * solve.direction
+    solution = solve.solution + length * solve.direction
+    return Solve(solution, residual, direction, solve.damping, solve.goal, solve.steps + 1, running)

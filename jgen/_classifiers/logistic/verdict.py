@@ -1,0 +1,150 @@
+"""When Newton's method stops, and what it then says of the fit.
+
+A small Newton decrement proves convergence only if no row is escaping (see `softened.escaping`). If some are, the
+question is put again without them, since an outlier's curvature may hide how far the other rows want to move.
+Without a penalty, the classes are separable if the escape costs the other rows nothing.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jgen._classifiers.logistic import precision
+from jgen._classifiers.logistic.newton import Count, Flag, Iterate, Model, Progress, Step
+from jgen._classifiers.logistic.objective import select
+from jgen._classifiers.logistic.precision import Scalar
+from jgen._classifiers.logistic.problem import Parameters
+from jgen._classifiers.logistic.scaled import Scaled
+from jgen._classifiers.logistic.softened import Evaluation, Line, Position
+from jgen._classifiers.logistic.whitening import Mask
+
+_MOST_ITERATIONS, _PATIENCE, _CALM_ITERATIONS = 200, 12, 3
+_FIRST_BARRIER, _BARRIER_FACTOR = 0.01, 0.1
+# Where nothing moves any more, this share of the largest gap is put down to rounding.
+_STALLED_SHARE = 1e-4
+# `Evaluation.noise` is about this many times what rounding adds to the objective.
+_NOISE_OVERESTIMATE = 60
+
+
+class Findings(NamedTuple):
+    """`vanished` are the parameters that no row bends any more, and `hidden` those that rounding hides."""
+
+    evaluation: Evaluation
+    model: Model
+    step: Step
+    whitening_error: Scalar
+    line: Line
+    vanished: Mask
+    hidden: Mask
+
+
+class Gaps(NamedTuple):
+    """Those of `precision`. A decrement below `near` is as good as the tolerance or rounding allows."""
+
+    wanted: Scalar
+    confirming: Scalar
+    near: Scalar
+    largest: Scalar
+
+
+def _gaps(iterate: Iterate, findings: Findings, tolerance: Scalar) -> Gaps:
+    found, value = findings.evaluation, findings.model.value
+    confirming, largest = precision.confirming_gap(value, tolerance), precision.largest_gap(value, tolerance)
+    noise = found.noise + findings.whitening_error**2 * found.chance * found.gradient.size
+    least = jnp.where(iterate.progress.idle >= _CALM_ITERATIONS, _STALLED_SHARE * largest, 0)
+    return Gaps(
+        precision.wanted_gap(value, tolerance), confirming, confirming + jnp.clip(noise, least, largest), largest
+    )
+
+
+def judge(
+    scaled: Scaled, iterate: Iterate, findings: Findings, tolerance: Scalar, limit: Count
+) -> tuple[Iterate, Flag]:
+    """The next iterate, and whether it has yet to move along the step."""
+    problem, point, glancing = scaled.problem, iterate.position.point, iterate.glancing
+    found, model, decrement = findings.evaluation, findings.model, findings.step.decrement
+    unpenalised, escaping, second_look = (
+        problem.penalty.is_zero(),
+        findings.line.escaping.value > 0,
+        iterate.second_look,
+    )
+    gaps = _gaps(iterate, findings, tolerance)
+    progress = select(second_look, iterate.progress, _progress(iterate.progress, model.value, decrement, gaps))
+    calm = progress.calm >= _CALM_ITERATIONS
+    barrier, sharp = _next_barrier(iterate, decrement, gaps)
+
+    settled = sharp & (decrement <= gaps.near)
+    in_bowl = ~escaping & (calm | (decrement <= jnp.where(glancing, gaps.confirming, gaps.wanted)))
+    on_tail = ~iterate.probing & (found.escaped <= 4 * gaps.near) & (calm | glancing)
+    arrived = settled & jnp.where(second_look, on_tail, in_bowl)
+
+    rounding = found.softened + jnp.maximum(model.exact_value - model.value, 0) + found.noise / _NOISE_OVERESTIMATE
+    imprecise = findings.hidden.any() | ~(rounding + jnp.where(arrived, decrement / 2, 0) <= gaps.largest)
+    recedes = iterate.probing & escaping & (findings.line.nearing.value == 0)
+    unbounded = recedes | ((arrived | iterate.probing) & findings.vanished.any() & ~findings.hidden.any())
+    separable = problem.may_separate() & ((found.misplaced == 0) | unbounded)
+    finished = separable | (arrived & (~imprecise | calm))
+    converged = finished & ~imprecise & ~separable
+
+    # Without a penalty, a tail must be judged before it sinks below rounding, and so be followed from the top.
+    early = unpenalised & ~glancing & (decrement <= gaps.largest / 2)
+    look_again = escaping & ~second_look & (early | (settled & (calm | (glancing & ~unpenalised))))
+    position = Position(point, jnp.where(look_again, findings.step.for_loss, 0))
+    position = select(iterate.probing, iterate.position, position)
+    position = select(glancing & unpenalised, Position.at(problem.null_point()), position)
+    if (thresholds := problem.thresholds()) is not None:
+        opening = glancing & ~look_again & (thresholds > 0).any()
+        barrier = jnp.where(opening, _FIRST_BARRIER * model.value / point.size, barrier)
+
+    final_point = jnp.where(converged, _with_exact_zeros(scaled, iterate, found, gaps), point)
+    latest = iterate.result._replace(point=final_point, loss=found.exact_loss, value=model.exact_value)
+    better = (converged | separable | (model.value < iterate.least_value)) & jnp.isfinite(latest.value)
+    result = select(better, latest, iterate.result)._replace(
+        error=jnp.where(second_look, iterate.result.error, precision.relative_error(decrement, model.value)),
+        converged=converged,
+        separable=separable,
+        imprecise=imprecise & ~separable,
+    )
+    running = ~finished & (progress.idle < _PATIENCE) & (iterate.iterations < _MOST_ITERATIONS)
+    running &= glancing | (jnp.isfinite(decrement) & (result.steps < limit))
+    afresh = glancing | (barrier != iterate.barrier)
+    following = Iterate(
+        position=position,
+        result=result,
+        least_value=jnp.minimum(model.value, iterate.least_value),
+        progress=select(afresh, Progress.none(decrement), progress),
+        glancing=glancing & look_again,
+        probing=unpenalised & look_again,
+        barrier=barrier,
+        last_barrier=jnp.where(glancing, barrier, iterate.barrier),
+        iterations=iterate.iterations + 1,
+        running=running,
+    )
+    return following, running & ~glancing & ~iterate.probing
+
+
+def _progress(last: Progress, value: Scalar, decrement: Scalar, gaps: Gaps) -> Progress:
+    fallen = value < last.value - gaps.largest / 10
+    return Progress(
+        value=jnp.minimum(value, last.value),
+        decrement=jnp.where(fallen, decrement, jnp.minimum(decrement, last.decrement)),
+        calm=jnp.where(decrement <= gaps.near, last.calm + 1, 0),
+        idle=jnp.where(fallen | (decrement < last.decrement / 2), 0, last.idle + 1),
+    )
+
+
+def _next_barrier(iterate: Iterate, decrement: Scalar, gaps: Gaps) -> tuple[Scalar, Flag]:
+    """It is lowered whenever its optimum is near. The flag says that it no longer matters."""
+    cost, steady = iterate.barrier * iterate.position.point.size, iterate.barrier == iterate.last_barrier
+    sharp, centred = cost <= gaps.near / 10, steady & (decrement <= cost + gaps.near)
+    return jnp.where(centred & ~sharp, _BARRIER_FACTOR * iterate.barrier, iterate.barrier), steady & sharp
+
+
+def _with_exact_zeros(scaled: Scaled, iterate: Iterate, found: Evaluation, gaps: Gaps) -> Parameters:
+    """A barrier leaves a trace of each weight that L1 holds at zero. On an outlier's column, a trace can matter."""
+    point, thresholds = iterate.position.point, scaled.problem.thresholds()
+    if thresholds is None:
+        return point
+    trace = (thresholds > 0) & (thresholds * abs(point) < 1e3 * iterate.barrier)
+    mean_change = abs(point) * jnp.pad(scaled.spreads, (0, 1))[None]
+    return jnp.where(trace & (found.diagonal * point**2 < gaps.near) & (mean_change < gaps.largest), 0, point)
