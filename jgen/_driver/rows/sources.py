@@ -13,6 +13,7 @@ import scipy.sparse
 from jgen._core.checks import is_traced
 from jgen._core.errors import DataError
 from jgen._core.wide import Wide
+from jgen._driver.rows.forks import refuse_forked_process
 from jgen._driver.rows.staging import TILE_WIDTH, Packed, Uncast, aligned, joined, padded, round_up, tile_capacity
 from jgen._families.base import Input
 
@@ -175,6 +176,7 @@ def _runs(firsts: np.ndarray, lengths: np.ndarray, stride: int) -> np.ndarray:
 
 def read(inputs: Any, x: Any, *, whole_cells: bool = False, part: tuple[str, ...] = ()) -> Any:
     """A `Source` for each of `inputs`. With `whole_cells`, repeated sparse entries are always summed."""
+    refuse_forked_process()
     place = {"part": part}
     if isinstance(inputs, dict):
         if not isinstance(x, Mapping) or x.keys() != inputs.keys():

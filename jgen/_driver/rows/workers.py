@@ -17,6 +17,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from jgen._core.checks import transforming
+from jgen._driver.rows.forks import refuse_forked_process
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -42,8 +43,7 @@ def local_devices() -> Iterator[None]:
 
 
 @functools.cache
-def _pool(process: int, size: int) -> ThreadPoolExecutor:
-    """A forked child has none of its parent's threads, so each process has its own pool."""
+def _pool(size: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, thread_name_prefix="jgen")
 
 
@@ -53,7 +53,7 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int
         yield from map(work, items)
         return
     x64, devices = jax.enable_x64.value, shared_devices.get() or (jax.default_device.value,)
-    pool = _pool(os.getpid(), max(MOST_WORKERS, len(devices)))
+    pool = _pool(max(MOST_WORKERS, len(devices)))
 
     def run(item: Item, device: Any) -> Result:
         # JAX's settings are local to a thread.
@@ -107,6 +107,7 @@ def _blas() -> ThreadpoolController:
 
 
 def precision_of(dtype: Any) -> contextlib.AbstractContextManager[Any]:
-    """A context in which float64 arrays stay float64, whatever the global flag."""
+    """A context in which float64 arrays stay float64, whatever the global flag. All work on a model enters it."""
+    refuse_forked_process()
     needed = dtype == np.float64 and not jax.enable_x64.value
     return jax.enable_x64(True) if needed and not transforming() else contextlib.nullcontext()
