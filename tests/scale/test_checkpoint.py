@@ -130,3 +130,48 @@ def test_logistic_regression_resumes_to_the_same_model(path, options):
     for change, reason in ({"l2": 2}, "penalty"), ({"x": X[400:800]}, "data"):
         with pytest.raises(ValueError, match=f"differs in {reason}"):
             fit(99, path, **change)
+
+
+@pytest.mark.parametrize("seconds", [0, 60], ids=["later", "last"])
+@pytest.mark.parametrize("logistic", [False, True], ids=["summary", "logistic"])
+def test_a_checkpoint_that_can_no_longer_be_written_costs_only_a_warning(tmp_path, monkeypatch, logistic, seconds):
+    folder, write = tmp_path / "folder", storage.write
+
+    def run(**options):
+        if logistic:
+            return jgen.fit_logistic_stream([(X[:400], Y[:400])], num_classes=CLASSES, **options)
+        return jgen.summarize_stream(TIED, batches_of([9_000], X, Y), num_classes=CLASSES, **options)
+
+    def write_and_remove(*arguments):
+        write(*arguments)
+        shutil.rmtree(folder)
+
+    with pytest.raises(FileNotFoundError):
+        run(checkpoint=folder / "fit")
+    folder.mkdir()
+    monkeypatch.setattr(storage, "write", write_and_remove)
+    with pytest.warns(RuntimeWarning, match="checkpoint could not be updated.*folder") as warned:
+        found = run(checkpoint=folder / "fit", checkpoint_seconds=seconds)
+    assert len(warned) == 1
+    assert_identical(found, run())
+
+
+@pytest.mark.filterwarnings("ignore::jgen.ConvergenceWarning")
+@pytest.mark.parametrize("solver", ["lbfgs", "optax"])
+def test_checkpoints_of_version_0_2_resume(path, solver):
+    """Each was written by a fit of these rows with `max_steps=5`, and so holds the state after four steps."""
+    i = np.arange(120)
+    x = np.stack([7 * i % 11, 5 * i % 13], 1).astype(np.float32)
+    y = (7 * i % 11 + 5 * i % 13 // 2 + 3 * i % 7) // 8
+    options, passes = {"optimizer": optax.adam(0.1), "max_steps": 8} if solver == "optax" else {}, []
+
+    def source():
+        passes.append(None)
+        return [(x, y)]
+
+    whole, needed = jgen.fit_logistic_stream(source, num_classes=3, **options)[0], len(passes)
+    shutil.copy(Path(__file__).parent / "version1" / f"{solver}.checkpoint", path)
+    passes.clear()
+    resumed, _ = jgen.fit_logistic_stream(source, num_classes=3, checkpoint=path, **options)
+    assert len(passes) < needed
+    np.testing.assert_allclose(resumed.predict_proba(x), whole.predict_proba(x), atol=1e-4)

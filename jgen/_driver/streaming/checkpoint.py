@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 import zlib
 from collections.abc import Iterable
 from typing import Any
@@ -21,7 +22,8 @@ VERSION = 1
 class Checkpoint:
     """`keep` each new state. The latest is written every `seconds`, and when the `with` block ends in any way.
 
-    `position` is None until there is a state to resume from.
+    Only the first write may raise: a later failure must not cost the work done. `position` is None until there is
+    a state to resume from.
     """
 
     def __init__(self, path: storage.FilePath, seconds: float, job: dict[str, Any], across_hosts: bool) -> None:
@@ -33,7 +35,7 @@ class Checkpoint:
         self.position: dict[str, Any] | None = None
         self._arrays: storage.Arrays = {}
         self._unsaved: tuple[Any, dict[str, Any]] | None = None
-        self._written_at = -np.inf
+        self._written_at, self._failing = -np.inf, False
         if os.path.exists(path):
             self._read()
 
@@ -89,7 +91,16 @@ class Checkpoint:
             (state, position), self._unsaved = self._unsaved, None
             arrays = {str(number): _plain(leaf) for number, leaf in enumerate(jax.tree.leaves(state))}
             header = {"kind": "checkpoint", "checkpoint_version": VERSION, "job": self.job, "position": position}
-            storage.write(self.path, arrays, header)
+            try:
+                storage.write(self.path, arrays, header)
+                self._failing = False
+            except OSError as error:
+                if self._written_at == -np.inf:
+                    raise
+                if not self._failing:
+                    message = f"The checkpoint could not be updated, and the fit is not affected. {error}"
+                    warnings.warn(message, RuntimeWarning, stacklevel=2)
+                self._failing = True
             self._written_at = time.monotonic()
 
 

@@ -133,8 +133,9 @@ def fit_logistic_stream(
         steps, (problem, state) = _resumed(saved, (problem, state), across_hosts)
         while np.asarray(state.running):
             # Only states that are still running are kept, so that a later call may allow more steps.
-            if saved is not None:
-                saved.keep((problem, state), position | {"steps": steps})
+            with hosts.failing_together(across_hosts):
+                if saved is not None:
+                    saved.keep((problem, state), position | {"steps": steps})
             state, steps = step(problem, state), steps + 1
         return problem, state
 
