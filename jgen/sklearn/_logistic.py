@@ -165,6 +165,8 @@ class LogisticRegression(Estimator):
             return
         if info.separable:
             message = "The classes are separable, wholly or in part, so no unpenalised fit exists. Use a finite C."
+        elif info.imprecise:
+            message = info.message
         else:
             message = f"Not converged after {int(info.steps)} steps. Raise max_iter or tol, or lower C."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -36,7 +36,7 @@ def by_lasso(
     if thresholds is None:
         return jnp.array(False)
     near = (abs(gradient) <= jnp.minimum(1000 * tolerance, 0.01) * thresholds)[:, :-1].all()
-    return (problem.penalty.l1 > 0) & near & (abs(gradient * point).sum() <= precision.largest_gap(value, tolerance))
+    return (thresholds > 0).any() & near & (abs(gradient * point).sum() <= precision.largest_gap(value, tolerance))
 
 
 def by_metric(problem: Problem, search: Search, reach: Scalar, tolerance: Scalar) -> Bool[Array, ""]:

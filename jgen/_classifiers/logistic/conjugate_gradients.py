@@ -12,9 +12,14 @@ _MOST_STEPS = 500
 
 
 class Solve(NamedTuple):
-    """The caller supplies the matrix times `direction` at each step. `damping` is added to its diagonal."""
+    """The caller supplies the matrix times `direction` at each step. `damping` is added to its diagonal.
+
+    Products with much rounding can lead the iteration astray, so `solution` is the estimate of least residual.
+    """
 
     solution: Parameters
+    least_residual: Float[Array, ""]
+    estimate: Parameters
     residual: Parameters
     direction: Parameters
     damping: Float[Array, ""]
@@ -24,8 +29,8 @@ class Solve(NamedTuple):
 
 
 def begin(target: Parameters, damping: Float[Array, ""], tolerance: Float[Array, ""]) -> Solve:
-    size, count = (target**2).sum(), jnp.zeros((), jnp.int32)
-    return Solve(jnp.zeros_like(target), target, target, damping, size * tolerance**2, count, size > 0)
+    size, zeros, count = (target**2).sum(), jnp.zeros_like(target), jnp.zeros((), jnp.int32)
+    return Solve(zeros, size + jnp.inf, zeros, target, target, damping, size * tolerance**2, count, size > 0)
 
 
 def advance(solve: Solve, product: Parameters) -> Solve:
@@ -35,7 +40,13 @@ def advance(solve: Solve, product: Parameters) -> Solve:
     length = divide(size, jnp.maximum(curvature, 0))
     residual = solve.residual - length * product
     left = (residual**2).sum()
-    running = (left > solve.goal) & (curvature > 0) & (solve.steps < _MOST_STEPS)
-    direction = residual + left / size * solve.direction
-    solution = solve.solution + length * solve.direction
-    return Solve(solution, residual, direction, solve.damping, solve.goal, solve.steps + 1, running)
+    estimate = solve.estimate + length * solve.direction
+    return solve._replace(
+        solution=jnp.where(left < solve.least_residual, estimate, solve.solution),
+        least_residual=jnp.minimum(left, solve.least_residual),
+        estimate=estimate,
+        residual=residual,
+        direction=residual + left / size * solve.direction,
+        steps=solve.steps + 1,
+        running=(left > solve.goal) & (curvature > 0) & (solve.steps < _MOST_STEPS),
+    )

@@ -45,7 +45,8 @@ class Iterate(NamedTuple):
     """`result` is the point with the `least_value` so far, or the final one.
 
     It starts by `glancing` at the point that it was given, which most fits pass without a step. While
-    `probing`, its step is the part of the escape that costs the other rows nothing.
+    `probing`, its step is the part of the escape that costs the other rows nothing. `recedes` says that the last
+    probe found such a part.
     """
 
     position: Position
@@ -54,6 +55,7 @@ class Iterate(NamedTuple):
     progress: Progress
     glancing: Flag
     probing: Flag
+    recedes: Flag
     barrier: Scalar
     last_barrier: Scalar
     iterations: Count
@@ -90,6 +92,7 @@ def begin(scaled: Scaled, result: Result, needed: Flag) -> Iterate:
         progress=Progress.none(zero),
         glancing=jnp.array(True),
         probing=jnp.array(False),
+        recedes=jnp.array(False),
         barrier=zero,
         last_barrier=zero,
         iterations=jnp.zeros((), jnp.int32),
@@ -129,9 +132,10 @@ def begin_solve(scaled: Scaled, iterate: Iterate, model: Model, whitening: White
     # A glance must see a tail that has already sunk below rounding.
     target = descent + jnp.where(iterate.glancing & unpenalised, damping * whitening.of_step(point), 0)
     far = (precision.relative_error((descent**2).sum(), model.value) > 0.01) & ~iterate.probing
-    damping = jnp.where(iterate.probing, jnp.maximum(damping, _PROBE_DAMPING), damping)
+    damping = jnp.where(iterate.probing | iterate.recedes, jnp.maximum(damping, _PROBE_DAMPING), damping)
     target = jnp.where(iterate.probing, damping * whitening.of_step(2 * escape), target)
-    solve = conjugate_gradients.begin(target, damping, jnp.maximum(whitening.error, jnp.where(far, 0.03, 1e-3)))
+    tolerance = jnp.clip(10 * whitening.error, jnp.where(far, 0.03, 1e-3), 0.3)
+    solve = conjugate_gradients.begin(target, damping, tolerance)
     # A penalty leaves no direction flat, so for a glance the whitened gradient will do.
     return select(iterate.glancing & ~unpenalised, solve._replace(solution=target, running=jnp.array(False)), solve)
 

@@ -53,12 +53,17 @@ def open_rows(scaled: Scaled, point: Parameters, block: Block) -> SoftenedRows:
     # Two huge cells in a row can cancel, even if the weights are not yet large enough to show it.
     sizes, huge = abs(values_of(deviations(exact.x, scaled.problem.centre))), 0.25 / epsilon(point)
     cancels = row_sums(exact.x, (sizes > huge).astype(sizes.dtype)) > 1
-    excess = jnp.where(cancels, row_sums(exact.x, sizes) / huge, 1)
-    factors = 1 / jnp.maximum(excess, rounding.max(1) / _MOST_ROUNDING)[:, None]
+    lengths = row_sums(exact.x, sizes)
+    factors = 1 / jnp.maximum(jnp.where(cancels, lengths / huge, 1), rounding.max(1) / _MOST_ROUNDING)[:, None]
+
+    def pull_back(residuals: Float[Array, "n k"]) -> tuple[Parameters]:
+        # In one running sum, the long rows would round the others away.
+        long = (lengths > huge**0.5)[:, None]
+        first, second = (exact.pull_back(jnp.where(part, residuals * factors, 0))[0] for part in (long, ~long))
+        return (first + second,)
+
     rows = exact._replace(
-        scores=exact.scores * factors,
-        score=lambda direction: exact.score(direction) * factors,
-        pull_back=lambda residuals: exact.pull_back(residuals * factors),
+        scores=exact.scores * factors, score=lambda direction: exact.score(direction) * factors, pull_back=pull_back
     )
     return SoftenedRows(rows, exact, factors, rounding * factors)
 

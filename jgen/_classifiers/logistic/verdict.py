@@ -2,7 +2,7 @@
 
 A small Newton decrement proves convergence only if no row is escaping (see `softened.escaping`). If some are, the
 question is put again without them, since an outlier's curvature may hide how far the other rows want to move.
-Without a penalty, the classes are separable if the escape costs the other rows nothing.
+Without a penalty, the classes are separable if they do not, and the escape costs them nothing.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jgen._classifiers.logistic import precision
 from jgen._classifiers.logistic.newton import Count, Flag, Iterate, Model, Progress, Step
 from jgen._classifiers.logistic.objective import select
-from jgen._classifiers.logistic.precision import Scalar
+from jgen._classifiers.logistic.precision import Scalar, epsilon
 from jgen._classifiers.logistic.problem import Parameters
 from jgen._classifiers.logistic.scaled import Scaled
 from jgen._classifiers.logistic.softened import Evaluation, Line, Position
@@ -24,6 +24,7 @@ _FIRST_BARRIER, _BARRIER_FACTOR = 0.01, 0.1
 _STALLED_SHARE = 1e-4
 # `Evaluation.noise` is about this many times what rounding adds to the objective.
 _NOISE_OVERESTIMATE = 60
+_LITTLE_CURVATURE = 0.05
 
 
 class Findings(NamedTuple):
@@ -51,9 +52,13 @@ def _gaps(iterate: Iterate, findings: Findings, tolerance: Scalar) -> Gaps:
     found, value = findings.evaluation, findings.model.value
     confirming, largest = precision.confirming_gap(value, tolerance), precision.largest_gap(value, tolerance)
     noise = found.noise + findings.whitening_error**2 * found.chance * found.gradient.size
-    least = jnp.where(iterate.progress.idle >= _CALM_ITERATIONS, _STALLED_SHARE * largest, 0)
+    stalled = iterate.progress.idle >= _CALM_ITERATIONS
+    least = jnp.where(stalled, _STALLED_SHARE * largest, 0)
     return Gaps(
-        precision.wanted_gap(value, tolerance), confirming, confirming + jnp.clip(noise, least, largest), largest
+        precision.wanted_gap(value, tolerance),
+        confirming,
+        confirming + jnp.clip(noise, least, jnp.where(stalled, 10 * largest, 2 * largest)),
+        largest,
     )
 
 
@@ -79,12 +84,16 @@ def judge(
     arrived = settled & jnp.where(second_look, on_tail, in_bowl)
 
     rounding = found.softened + jnp.maximum(model.exact_value - model.value, 0) + found.noise / _NOISE_OVERESTIMATE
-    imprecise = findings.hidden.any() | ~(rounding + jnp.where(arrived, decrement / 2, 0) <= gaps.largest)
-    recedes = iterate.probing & escaping & (findings.line.nearing.value == 0)
-    unbounded = recedes | ((arrived | iterate.probing) & findings.vanished.any() & ~findings.hidden.any())
-    separable = problem.may_separate() & ((found.misplaced == 0) | unbounded)
-    finished = separable | (arrived & (~imprecise | calm))
-    converged = finished & ~imprecise & ~separable
+    # The damping makes the decrement too small along directions of little curvature.
+    left = jnp.where(arrived, decrement / 2 * (1 + findings.whitening_error / _LITTLE_CURVATURE), 0)
+    left = jnp.maximum(left - jnp.maximum(model.value - iterate.least_value, 0), 0)
+    imprecise = findings.hidden.any() | ~(rounding + left <= gaps.largest)
+    vanished = findings.vanished.any()
+    recedes = iterate.probing & (vanished | (escaping & (findings.line.nearing.value == 0)))
+    unbounded = (arrived & vanished) | (iterate.recedes & (decrement <= precision.SLACK * gaps.confirming + gaps.near))
+    separable = problem.may_separate() & ((found.misplaced == 0) | (unbounded & ~imprecise))
+    converged = arrived & ~imprecise & ~separable
+    finished = converged | separable
 
     # Without a penalty, a tail must be judged before it sinks below rounding, and so be followed from the top.
     early = unpenalised & ~glancing & (decrement <= gaps.largest / 2)
@@ -96,17 +105,20 @@ def judge(
         opening = glancing & ~look_again & (thresholds > 0).any()
         barrier = jnp.where(opening, _FIRST_BARRIER * model.value / point.size, barrier)
 
-    final_point = jnp.where(converged, _with_exact_zeros(scaled, iterate, found, gaps), point)
+    final_point = jnp.where(sharp, _with_exact_zeros(scaled, iterate, found, gaps), point)
     latest = iterate.result._replace(point=final_point, loss=found.exact_loss, value=model.exact_value)
-    better = (converged | separable | (model.value < iterate.least_value)) & jnp.isfinite(latest.value)
+    # Where rounding is the limit, the last point need not be the best.
+    better = model.value < iterate.least_value + jnp.where(sharp, gaps.confirming + 8 * epsilon(point) * model.value, 0)
+    better = (better | separable) & jnp.isfinite(latest.value)
+    running = ~finished & (progress.idle < _PATIENCE) & (iterate.iterations < _MOST_ITERATIONS)
+    running &= glancing | jnp.isfinite(decrement)
     result = select(better, latest, iterate.result)._replace(
         error=jnp.where(second_look, iterate.result.error, precision.relative_error(decrement, model.value)),
         converged=converged,
         separable=separable,
-        imprecise=imprecise & ~separable,
+        imprecise=(imprecise | ~running) & ~converged & ~separable,
     )
-    running = ~finished & (progress.idle < _PATIENCE) & (iterate.iterations < _MOST_ITERATIONS)
-    running &= glancing | (jnp.isfinite(decrement) & (result.steps < limit))
+    running &= glancing | (result.steps < limit)
     afresh = glancing | (barrier != iterate.barrier)
     following = Iterate(
         position=position,
@@ -115,6 +127,7 @@ def judge(
         progress=select(afresh, Progress.none(decrement), progress),
         glancing=glancing & look_again,
         probing=unpenalised & look_again,
+        recedes=recedes,
         barrier=barrier,
         last_barrier=jnp.where(glancing, barrier, iterate.barrier),
         iterations=iterate.iterations + 1,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -56,10 +57,11 @@ def _rescaled(
 
 
 def finish(
-    rows: Rows, problem: Scaled, result: Result, needed: Flag, unidentified: Flag | None, tolerance: Array, limit: Array
+    rows: Rows, problem: Scaled, result: Result, needed: Flag, unidentified: Flag | None, tolerance: Array, limit: int
 ) -> tuple[Scaled, Result]:
     """An `unidentified` problem comes back with its dependent columns fixed. None means that it surely is not."""
-    flat = none = np.zeros(result.point.shape, bool)
+    # A NumPy array, since JAX would compile a program to make one.
+    flat = none = cast(Mask, np.zeros(result.point.shape, bool))
     if unidentified is not None:
         problem, flat = _if(unidentified, partial(_identify, rows, problem, result), (problem, none))
 
@@ -87,7 +89,7 @@ def finish(
 
         line = along(bracket)
         findings = verdict.Findings(found, model, direction, error, line, *lost)
-        following, moving = _judge(problem, iterate, findings, tolerance, limit)
+        following, moving = _judge(problem, iterate, findings, tolerance, np.int32(limit))
         return _if(moving, move, following)
 
     return problem, while_running(step, _begin(problem, result, needed)).result

@@ -139,7 +139,7 @@ def solve(
     if transforming() or doubtful or settings.standard_errors:
         final, result, unidentified = finishing.rescale(rows, problem, result, settings.intercept, joint)
         if transforming() or doubtful:
-            tolerance, limit = settings.tolerance_in(data.dtype), np.int32(settings.step_limit)
+            tolerance, limit = settings.tolerance_in(data.dtype), settings.step_limit
             maybe = unidentified if settings.may_be_unpenalised else None
             final, result = finishing.finish(rows, final, result, doubtful, maybe, tolerance, limit)
         if transforming():
