@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from jgen._classifiers.logistic import precision
 from jgen._classifiers.logistic.newton import Count, Flag, Iterate, Model, Progress, Step
-from jgen._classifiers.logistic.objective import select
+from jgen._classifiers.logistic.objective import Result, select
 from jgen._classifiers.logistic.precision import Scalar, epsilon
 from jgen._classifiers.logistic.problem import Parameters
 from jgen._classifiers.logistic.scaled import Scaled
@@ -52,14 +52,38 @@ def _gaps(iterate: Iterate, findings: Findings, tolerance: Scalar) -> Gaps:
     found, value = findings.evaluation, findings.model.value
     confirming, largest = precision.confirming_gap(value, tolerance), precision.largest_gap(value, tolerance)
     noise = found.noise + findings.whitening_error**2 * found.chance * found.gradient.size
-    stalled = iterate.progress.idle >= _CALM_ITERATIONS
-    least = jnp.where(stalled, _STALLED_SHARE * largest, 0)
-    return Gaps(
-        precision.wanted_gap(value, tolerance),
-        confirming,
-        confirming + jnp.clip(noise, least, jnp.where(stalled, 10 * largest, 2 * largest)),
-        largest,
-    )
+    when_stalled = jnp.clip(10 * noise, _STALLED_SHARE * largest, 10 * largest)
+    noise = jnp.where(iterate.progress.idle >= _CALM_ITERATIONS, when_stalled, jnp.minimum(noise, 2 * largest))
+    return Gaps(precision.wanted_gap(value, tolerance), confirming, confirming + noise, largest)
+
+
+class Verdict(NamedTuple):
+    """`recedes` says that a probe has found an escape that costs the other rows nothing."""
+
+    converged: Flag
+    separable: Flag
+    imprecise: Flag
+    recedes: Flag
+
+
+def _verdict(scaled: Scaled, iterate: Iterate, findings: Findings, gaps: Gaps, settled: Flag, calm: Flag) -> Verdict:
+    found, model, decrement = findings.evaluation, findings.model, findings.step.decrement
+    escaping, vanished = findings.line.escaping.value > 0, findings.vanished.any()
+    in_bowl = ~escaping & (calm | (decrement <= jnp.where(iterate.glancing, gaps.confirming, gaps.wanted)))
+    on_tail = ~iterate.probing & (found.escaped <= 4 * gaps.near) & (calm | iterate.glancing)
+    arrived = settled & jnp.where(iterate.second_look, on_tail, in_bowl)
+
+    rounding = found.softened + jnp.maximum(model.exact_value - model.value, 0) + found.noise / _NOISE_OVERESTIMATE
+    # The damping makes the decrement too small along directions of little curvature.
+    left = jnp.where(arrived, decrement / 2 * (1 + findings.whitening_error / _LITTLE_CURVATURE), 0)
+    left_at_best = jnp.maximum(left - jnp.maximum(model.value - iterate.least_value, 0), 0)
+    imprecise = findings.hidden.any() | ~(rounding + left_at_best <= gaps.largest)
+
+    others_rest = decrement <= precision.SLACK * gaps.confirming + gaps.near
+    unbounded = ~imprecise & ((arrived & vanished) | (iterate.recedes & others_rest))
+    separable = scaled.problem.may_separate() & ((found.misplaced == 0) | unbounded)
+    recedes = iterate.probing & (vanished | (escaping & (findings.line.nearing.value == 0)))
+    return Verdict(arrived & ~imprecise & ~separable, separable, imprecise, recedes)
 
 
 def judge(
@@ -67,73 +91,57 @@ def judge(
 ) -> tuple[Iterate, Flag]:
     """The next iterate, and whether it has yet to move along the step."""
     problem, point, glancing = scaled.problem, iterate.position.point, iterate.glancing
-    found, model, decrement = findings.evaluation, findings.model, findings.step.decrement
-    unpenalised, escaping, second_look = (
-        problem.penalty.is_zero(),
-        findings.line.escaping.value > 0,
-        iterate.second_look,
-    )
+    value, decrement, unpenalised = findings.model.value, findings.step.decrement, problem.penalty.is_zero()
     gaps = _gaps(iterate, findings, tolerance)
-    progress = select(second_look, iterate.progress, _progress(iterate.progress, model.value, decrement, gaps))
-    calm = progress.calm >= _CALM_ITERATIONS
+    progress = select(iterate.second_look, iterate.progress, _progress(iterate.progress, value, decrement, gaps))
     barrier, sharp = _next_barrier(iterate, decrement, gaps)
-
-    settled = sharp & (decrement <= gaps.near)
-    in_bowl = ~escaping & (calm | (decrement <= jnp.where(glancing, gaps.confirming, gaps.wanted)))
-    on_tail = ~iterate.probing & (found.escaped <= 4 * gaps.near) & (calm | glancing)
-    arrived = settled & jnp.where(second_look, on_tail, in_bowl)
-
-    rounding = found.softened + jnp.maximum(model.exact_value - model.value, 0) + found.noise / _NOISE_OVERESTIMATE
-    # The damping makes the decrement too small along directions of little curvature.
-    left = jnp.where(arrived, decrement / 2 * (1 + findings.whitening_error / _LITTLE_CURVATURE), 0)
-    left = jnp.maximum(left - jnp.maximum(model.value - iterate.least_value, 0), 0)
-    imprecise = findings.hidden.any() | ~(rounding + left <= gaps.largest)
-    vanished = findings.vanished.any()
-    recedes = iterate.probing & (vanished | (escaping & (findings.line.nearing.value == 0)))
-    unbounded = (arrived & vanished) | (iterate.recedes & (decrement <= precision.SLACK * gaps.confirming + gaps.near))
-    separable = problem.may_separate() & ((found.misplaced == 0) | (unbounded & ~imprecise))
-    converged = arrived & ~imprecise & ~separable
-    finished = converged | separable
+    settled, calm = sharp & (decrement <= gaps.near), progress.calm >= _CALM_ITERATIONS
+    verdict = _verdict(scaled, iterate, findings, gaps, settled, calm)
 
     # Without a penalty, a tail must be judged before it sinks below rounding, and so be followed from the top.
     early = unpenalised & ~glancing & (decrement <= gaps.largest / 2)
-    look_again = escaping & ~second_look & (early | (settled & (calm | (glancing & ~unpenalised))))
+    due = early | (settled & (calm | (glancing & ~unpenalised)))
+    look_again = due & (findings.line.escaping.value > 0) & ~iterate.second_look
     position = Position(point, jnp.where(look_again, findings.step.for_loss, 0))
     position = select(iterate.probing, iterate.position, position)
     position = select(glancing & unpenalised, Position.at(problem.null_point()), position)
     if (thresholds := problem.thresholds()) is not None:
         opening = glancing & ~look_again & (thresholds > 0).any()
-        barrier = jnp.where(opening, _FIRST_BARRIER * model.value / point.size, barrier)
+        barrier = jnp.where(opening, _FIRST_BARRIER * value / point.size, barrier)
 
-    final_point = jnp.where(sharp, _with_exact_zeros(scaled, iterate, found, gaps), point)
-    latest = iterate.result._replace(point=final_point, loss=found.exact_loss, value=model.exact_value)
-    # Where rounding is the limit, the last point need not be the best.
-    better = model.value < iterate.least_value + jnp.where(sharp, gaps.confirming + 8 * epsilon(point) * model.value, 0)
-    better = (better | separable) & jnp.isfinite(latest.value)
-    running = ~finished & (progress.idle < _PATIENCE) & (iterate.iterations < _MOST_ITERATIONS)
-    running &= glancing | jnp.isfinite(decrement)
-    result = select(better, latest, iterate.result)._replace(
-        error=jnp.where(second_look, iterate.result.error, precision.relative_error(decrement, model.value)),
-        converged=converged,
-        separable=separable,
-        imprecise=(imprecise | ~running) & ~converged & ~separable,
-    )
-    running &= glancing | (result.steps < limit)
-    afresh = glancing | (barrier != iterate.barrier)
+    unfinished = ~verdict.converged & ~verdict.separable
+    hopeful = (progress.idle < _PATIENCE) & (iterate.iterations < _MOST_ITERATIONS)
+    hopeful &= glancing | jnp.isfinite(decrement)
+    running = unfinished & hopeful & (glancing | (iterate.result.steps < limit))
     following = Iterate(
         position=position,
-        result=result,
-        least_value=jnp.minimum(model.value, iterate.least_value),
-        progress=select(afresh, Progress.none(decrement), progress),
+        result=_best(scaled, iterate, findings, gaps, sharp, verdict.separable)._replace(
+            converged=verdict.converged,
+            separable=verdict.separable,
+            imprecise=unfinished & (verdict.imprecise | ~hopeful),
+        ),
+        least_value=jnp.fmin(value, iterate.least_value),
+        progress=select(glancing | (barrier != iterate.barrier), Progress.none(decrement), progress),
         glancing=glancing & look_again,
         probing=unpenalised & look_again,
-        recedes=recedes,
+        recedes=verdict.recedes,
         barrier=barrier,
         last_barrier=jnp.where(glancing, barrier, iterate.barrier),
         iterations=iterate.iterations + 1,
         running=running,
     )
     return following, running & ~glancing & ~iterate.probing
+
+
+def _best(scaled: Scaled, iterate: Iterate, findings: Findings, gaps: Gaps, sharp: Flag, separable: Flag) -> Result:
+    """Where rounding is the limit, the latest point need not be the best. It wins a tie."""
+    found, model, point = findings.evaluation, findings.model, iterate.position.point
+    point = jnp.where(sharp, _with_exact_zeros(scaled, iterate, found, gaps), point)
+    latest = iterate.result._replace(point=point, loss=found.exact_loss, value=model.exact_value)
+    tie = jnp.where(sharp, gaps.confirming + 8 * epsilon(point) * model.value, 0)
+    better = (separable | (model.value < iterate.least_value + tie)) & jnp.isfinite(latest.value)
+    error = precision.relative_error(findings.step.decrement, model.value)
+    return select(better, latest, iterate.result)._replace(error=jnp.where(iterate.probing, latest.error, error))
 
 
 def _progress(last: Progress, value: Scalar, decrement: Scalar, gaps: Gaps) -> Progress:

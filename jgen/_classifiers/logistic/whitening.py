@@ -33,6 +33,9 @@ _MOST_PASSES = 12
 _MOST_LONE_CURVATURE = 1e4
 _SIGNIFICANT_CHI_SQUARE = 25
 _NEEDED_SHARE = 0.25
+# The rounding of a sum of equal rows can be many times the shift.
+_MOST_SHIFT_SHARE = 3e-3
+_MOST_ROUNDING_SHARE = 0.03
 
 
 class Whitening(NamedTuple):
@@ -66,6 +69,9 @@ class Whitening(NamedTuple):
 
     def to_step(self, direction: Parameters) -> Parameters:
         return self._joined(self.lone * direction, metric.to_step(self.blocks, direction[:, self.places]))
+
+    def marked(self, at_places: Bool[Array, "rows m_plus_1"]) -> Mask:
+        return self._joined(jnp.zeros_like(self.kept), at_places)
 
     def _joined(self, everywhere: Array, at_places: Array) -> Array:
         return everywhere.at[:, self.places].set(at_places)
@@ -132,7 +138,7 @@ def refine(whitening: Whitening, measured: Wide, of_loss: Parameters, of_penalty
         residuals=jnp.where(kept[..., None], blocks, whitening.residuals),
         rounding=from_rounding,
         passes=whitening.passes + 1,
-        running=(flat | (from_shift > 0.1)).any() & (whitening.passes + 1 < _MOST_PASSES),
+        running=(flat | (from_shift > _MOST_SHIFT_SHARE)).any() & (whitening.passes + 1 < _MOST_PASSES),
     )
 
 
@@ -165,21 +171,22 @@ def examine(scaled: Scaled, position: Position, residuals: Blocks, block: Block)
 
 def faint(scaled: Scaled, whitening: Whitening) -> Mask:
     """The parameters that were dropped, or whose curvature is too slight to show in a gradient."""
-    slight = whitening._joined(jnp.zeros_like(whitening.kept), whitening.rounding > epsilon(whitening.rounding))
+    slight = whitening.marked(whitening.rounding > epsilon(whitening.rounding))
     return scaled.free & (~whitening.kept | slight)
 
 
 def vanished(scaled: Scaled, whitening: Whitening, found: Residuals) -> Mask:
     """The faint parameters whose column is a combination of earlier ones in the rows that still bend."""
     share = jnp.where(whitening.kept[:, whitening.places], 1e-3, jnp.full_like(whitening.rounding, _NEEDED_SHARE))
-    needed = whitening._joined(jnp.zeros_like(whitening.kept), found.unexplained.value > share * found.occupied.value)
+    needed = whitening.marked(found.unexplained.value > share * found.occupied.value)
     return faint(scaled, whitening) & ~needed
 
 
 def hidden(scaled: Scaled, whitening: Whitening, found: Residuals) -> Mask:
-    """The parameters dropped only because a few huge rows drown their column, which the other rows need."""
+    """The parameters whose column a few huge rows drown, though the other rows need it."""
+    drowned = ~whitening.kept[:, whitening.places] | (whitening.rounding > _MOST_ROUNDING_SHARE)
     needed = found.unexplained.value > _NEEDED_SHARE * found.occupied.value
-    return scaled.free & ~whitening.kept & whitening._joined(jnp.zeros_like(whitening.kept), needed)
+    return scaled.free & whitening.marked(drowned & needed)
 
 
 def dependent(scaled: Scaled, whitening: Whitening, of_loss: Parameters, found: Residuals) -> Bool[Array, "1 d_plus_1"]:
@@ -192,6 +199,6 @@ def dependent(scaled: Scaled, whitening: Whitening, of_loss: Parameters, found: 
     sizes = spread + spread[:, :1] * abs(jnp.pad(scaled.problem.centre.high, (0, 1))[None, places])
     rounded = ((blocks * 2 * epsilon(blocks) * sizes[:, None]) ** 2).sum(-1) > 1
     idle = (found.score.value**2 <= _SIGNIFICANT_CHI_SQUARE * found.variance.value).all(0, keepdims=True)
-    trace = whitening._joined(jnp.zeros_like(whitening.kept), rounded & idle & (diagonal(blocks) * spread > 1e4))
+    trace = whitening.marked(rounded & idle & (diagonal(blocks) * spread > 1e4))
     dropped = (scaled.free & ~whitening.kept) | trace
     return dropped.any(0, keepdims=True) & ~hidden(scaled, whitening, found).any(0, keepdims=True)
