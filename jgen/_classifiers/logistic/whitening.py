@@ -157,13 +157,16 @@ class Residuals(NamedTuple):
 
 def examine(scaled: Scaled, position: Position, residuals: Blocks, block: Block) -> Residuals:
     cells, bends, errors = _open(scaled, position, block)
+    # The data were rounded before they were centred. The first cell is 1, or less in a softened row.
+    origins = cells[:, :1] * jnp.pad(abs(scaled.problem.centre.high[scaled.joint]), (1, 0))[None]
+    uncertain = epsilon(cells) * (8 * abs(cells) + origins)
 
     def for_class(parts: tuple[Array, Array, Array]) -> tuple[Array, ...]:
         factor, weights, error = parts
         combinations = divide(factor, diagonal(factor)[:, None]).T
-        left, terms = matmul(cells, combinations), matmul(abs(cells), abs(combinations))
+        left, rounding = matmul(cells, combinations), matmul(uncertain, abs(combinations))
         occupied, pull = jnp.where(cells != 0, weights[:, None], 0), left * error[:, None]
-        unexplained = jnp.where(abs(left) > 8 * epsilon(cells) * terms, occupied, 0)
+        unexplained = jnp.where(abs(left) > rounding, occupied, 0)
         return occupied.sum(0), unexplained.sum(0), pull.sum(0), (pull**2).sum(0)
 
     return as_totals(Residuals(*lax.map(for_class, (residuals, bends, errors))))
