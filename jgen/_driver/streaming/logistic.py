@@ -15,7 +15,7 @@ from jgen._core.errors import DataError
 from jgen._driver.data.dataset import Dataset
 from jgen._driver.fitting import hosts
 from jgen._driver.logistic import solvers
-from jgen._driver.logistic.fit import LogisticInfo, conclude, pose, survey_kernel
+from jgen._driver.logistic.fit import LogisticInfo, pose, solve, survey_kernel
 from jgen._driver.logistic.settings import Settings
 from jgen._driver.models import Features, LogisticClassifier
 from jgen._driver.rows.base import Kernel, Rows, merge_totals, run_block
@@ -133,14 +133,14 @@ def fit_logistic_stream(
         steps, (problem, state) = _resumed(saved, (problem, state), across_hosts)
         while np.asarray(state.running):
             # Only states that are still running are kept, so that a later call may allow more steps.
-            if saved is not None:
-                saved.keep((problem, state), position | {"steps": steps})
+            with hosts.failing_together(across_hosts):
+                if saved is not None:
+                    saved.keep((problem, state), position | {"steps": steps})
             state, steps = step(problem, state), steps + 1
         return problem, state
 
     with saved or contextlib.nullcontext():
-        problem, result = settings.solve(rows, problem, starts, loop)
-    return conclude(rows, rows, problem, result, settings)
+        return solve(rows, rows, problem, starts, settings, plan.first, loop)
 
 
 def _opened(source: BatchSource) -> Iterable[Any]:
