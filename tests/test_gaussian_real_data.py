@@ -240,3 +240,11 @@ def test_a_float64_model_keeps_its_digits_under_jit_with_x64_off():
     for model in models:
         assert_allclose(jax.jit(model.predict_proba)(queries), model.predict_proba(queries), atol=1e-6)
         assert np.array_equal(jax.jit(lambda model, rows: model.predict(rows))(model, queries), model.predict(queries))
+
+
+@pytest.mark.parametrize("covariance", ["tied", "diag"])
+def test_a_float64_column_below_all_of_float32_is_refused_and_not_dropped(covariance):
+    x, y = shifted_classes(0)
+    with pytest.raises(jgen.DataError, match="Column 0 of x is too small for float32"):
+        jgen.fit(jgen.Gaussian(covariance), x * np.array([1e-60, 1, 1, 1, 1, 1]), y)
+    assert jgen.fit(jgen.Gaussian(covariance), x * np.float32([1e-41, 1, 1, 1, 1, 1]), y).density.kept.all()

@@ -19,6 +19,7 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, DTypeLike
 
 from jgen._core.checks import transforming
+from jgen._core.forks import refuse_forked_process
 from jgen._core.wide import Wide, leading, widen
 
 Result = TypeVar("Result")
@@ -48,7 +49,8 @@ def in_float64(function: Callable[..., Result], *arguments: Any) -> Result:
 
 
 def precision_of(dtype: DTypeLike) -> AbstractContextManager[Any]:
-    """A context in which float64 arrays stay float64, whatever the global flag."""
+    """A context in which float64 arrays stay float64, whatever the global flag. All work on a model enters it."""
+    refuse_forked_process()
     needed = dtype == np.float64 and not jax.enable_x64.value
     return jax.enable_x64(True) if needed and not transforming() else nullcontext()
 

@@ -13,6 +13,7 @@ from jgen._classifiers.bayes import BayesRule, ClassPrior, estimate_rule
 from jgen._classifiers.logistic.rule import Features, LinearRule
 from jgen._classifiers.summary import Summary, Widths
 from jgen._core.checks import cast_floats, finite, poison
+from jgen._core.float64 import precision_of
 from jgen._core.pickling import Picklable
 from jgen._core.products import matmul
 from jgen._core.statistics import as_values
@@ -20,7 +21,6 @@ from jgen._driver.prediction.evaluation import evaluate, on_device
 from jgen._driver.prediction.imputation import impute
 from jgen._driver.prediction.methods import transformable
 from jgen._driver.prediction.sampling import sample
-from jgen._driver.rows.workers import precision_of
 from jgen._families.base import Density, Family, Method, Reader
 from jgen._families.gaussian import Gaussian
 from jgen._families.gaussian.densities import TiedDensity

@@ -8,10 +8,10 @@ import numpy as np
 from jgen._classifiers.logistic.rule import LinearRule
 from jgen._classifiers.summary import Summary
 from jgen._core.checks import is_traced
+from jgen._core.float64 import precision_of
 from jgen._core.wide import Wide
 from jgen._driver.fitting.pipeline import estimate
 from jgen._driver.models import Classifier, LogisticClassifier
-from jgen._driver.rows.workers import precision_of
 from jgen._driver.storage import Arrays
 from jgen._families.base import Method
 from jgen._files import families, summaries

@@ -8,7 +8,7 @@ from jaxtyping import Int
 
 from jgen._classifiers.reindex import Columns, Levels, Move, Symbols, reindex
 from jgen._classifiers.summary import Summary, kind_of
-from jgen._driver.rows.workers import precision_of
+from jgen._core.float64 import precision_of
 from jgen._tables.encoder import Encoder
 from jgen._tables.vocabulary import Vocabulary, numbered, positions
 

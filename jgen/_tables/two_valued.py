@@ -14,9 +14,9 @@ from jaxtyping import Float
 
 from jgen._classifiers.reindex import reindex
 from jgen._classifiers.summary import Summary
+from jgen._core.float64 import precision_of
 from jgen._core.moments import Moments
 from jgen._core.wide import Wide
-from jgen._driver.rows.workers import precision_of
 from jgen._families.categorical import LevelCounts
 from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._tables.encoder import Encoder

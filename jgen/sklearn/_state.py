@@ -10,11 +10,11 @@ from jaxtyping import Float
 
 from jgen._classifiers.summary import Summary
 from jgen._core.errors import NoEstimateError
+from jgen._core.float64 import precision_of
 from jgen._core.pickling import unpickle_array
 from jgen._core.wide import Wide
 from jgen._driver.fitting.pipeline import estimate
 from jgen._driver.models import Classifier
-from jgen._driver.rows.workers import precision_of
 from jgen._families.base import Family, Method
 
 Value = TypeVar("Value")

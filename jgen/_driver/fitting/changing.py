@@ -3,11 +3,11 @@
 from typing import Any
 
 from jgen._core.checks import is_traced
+from jgen._core.float64 import precision_of
 from jgen._driver.data.dataset import check_widths
 from jgen._driver.fitting.incomplete import expected_summary
 from jgen._driver.fitting.pipeline import estimate, training_data
 from jgen._driver.models import Classifier
-from jgen._driver.rows.workers import precision_of
 
 
 def with_class_prior(model: Classifier, class_prior: Any) -> Classifier:

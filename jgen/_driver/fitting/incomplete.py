@@ -17,6 +17,7 @@ from jgen._classifiers.summary import Summary, summarize_block
 from jgen._core.checks import transforming
 from jgen._core.control import fixed_point, iterate, most_in_batch, surely_false
 from jgen._core.errors import ConvergenceWarning
+from jgen._core.float64 import precision_of
 from jgen._driver.data import diagnosis
 from jgen._driver.data.dataset import Dataset
 from jgen._driver.data.holes import has_missing, in_pattern_order
@@ -31,7 +32,7 @@ from jgen._driver.fitting.pipeline import (
 )
 from jgen._driver.rows.base import Rows, kernel
 from jgen._driver.rows.host import HostRows
-from jgen._driver.rows.workers import one_blas_thread, precision_of
+from jgen._driver.rows.workers import one_blas_thread
 from jgen._families.base import Family, Method
 
 _MOST_STEPS = 500

@@ -12,6 +12,7 @@ from jgen._classifiers.bayes import ClassPrior
 from jgen._classifiers.summary import Summary, kind_of
 from jgen._core.checks import non_negative, require, transforming
 from jgen._core.errors import DataError, NoEstimateError
+from jgen._core.float64 import precision_of
 from jgen._core.statistics import MOST_CELLS, Setting, all_finite, is_node
 from jgen._core.wide import Wide, unfoldable
 from jgen._driver.data import diagnosis
@@ -23,7 +24,6 @@ from jgen._driver.fitting.estimating import asks_for_care, estimate_once
 from jgen._driver.models import Classifier
 from jgen._driver.rows.base import Kernel, Rows, kernel, merge_totals
 from jgen._driver.rows.host import HostRows
-from jgen._driver.rows.workers import precision_of
 from jgen._families.base import Family, Input, Method, inputs_of
 from jgen.conjugate import Dirichlet
 

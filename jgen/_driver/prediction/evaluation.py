@@ -16,7 +16,7 @@ from jgen._classifiers.summary import Widths
 from jgen._core.checks import is_traced, transforming
 from jgen._core.control import surely_false
 from jgen._core.errors import DataError
-from jgen._core.float64 import in_float64
+from jgen._core.float64 import in_float64, precision_of
 from jgen._core.wide import unfoldable
 from jgen._driver.data import diagnosis
 from jgen._driver.data.dataset import Dataset, check_widths, unlabelled
@@ -24,7 +24,7 @@ from jgen._driver.data.holes import has_missing, in_pattern_order
 from jgen._driver.rows.base import Kernel, Rows, kernel
 from jgen._driver.rows.host import HostRows
 from jgen._driver.rows.placement import fetch
-from jgen._driver.rows.workers import one_blas_thread, precision_of
+from jgen._driver.rows.workers import one_blas_thread
 from jgen._families.base import Reader
 from jgen._families.gaussian.projection import Projection
 

@@ -9,9 +9,9 @@ import numpy as np
 from jgen._classifiers import outputs
 from jgen._classifiers.missing import Imputer
 from jgen._core.checks import is_traced
+from jgen._core.float64 import precision_of
 from jgen._driver.prediction.evaluation import Fitted, evaluate
 from jgen._driver.rows.sources import numbers
-from jgen._driver.rows.workers import precision_of
 from jgen._families.gaussian import Gaussian
 from jgen._families.product import map_parts, part_at, parts_of
 

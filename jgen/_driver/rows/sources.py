@@ -12,8 +12,8 @@ import scipy.sparse
 
 from jgen._core.checks import is_traced
 from jgen._core.errors import DataError
+from jgen._core.forks import refuse_forked_process
 from jgen._core.wide import Wide
-from jgen._driver.rows.forks import refuse_forked_process
 from jgen._driver.rows.staging import TILE_WIDTH, Packed, Uncast, aligned, joined, padded, round_up, tile_capacity
 from jgen._families.base import Input
 
@@ -54,8 +54,12 @@ class Dense:
         if not self._loses_digits(dtype):
             return high
         low = np.zeros_like(high)
-        with np.errstate(invalid="ignore", over="ignore"):
+        underflows: list[str] = []
+        with np.errstate(invalid="ignore", over="ignore", under="call", call=lambda kind, _: underflows.append(kind)):
             np.subtract(part, high[: len(part)], out=low[: len(part)], casting="same_kind")
+        if underflows:
+            # Or a column of such cells would pass for a constant one.
+            high[: len(part)][(high[: len(part)] == 0) & (part != 0)] = np.finfo(dtype).smallest_subnormal
         return Wide(high, low)  # type: ignore[arg-type]
 
     def _picked(self, rows: Selection, size: int) -> np.ndarray:

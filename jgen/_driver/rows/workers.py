@@ -16,9 +16,6 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from jgen._core.checks import transforming
-from jgen._driver.rows.forks import refuse_forked_process
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -104,10 +101,3 @@ def _blas() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401
 
     return ThreadpoolController().select(user_api="blas")
-
-
-def precision_of(dtype: Any) -> contextlib.AbstractContextManager[Any]:
-    """A context in which float64 arrays stay float64, whatever the global flag. All work on a model enters it."""
-    refuse_forked_process()
-    needed = dtype == np.float64 and not jax.enable_x64.value
-    return jax.enable_x64(True) if needed and not transforming() else contextlib.nullcontext()

@@ -21,6 +21,7 @@ _TOO_WIDE = (
     "Column {column} of {x} is too small in class {label}, beside its largest values, to square in this precision. "
     "If those mark missing cells, make them NaN."
 )
+_TOO_SMALL = "Column {column} of {x} is too small for float32. Rescale it, or enable x64."
 _UNRESOLVED = (
     "Column {column} of {x} differs from a combination of earlier columns by too little, beside its spread, for "
     "a covariance to hold. If a few huge values mark missing cells, make them NaN. If it is nearly another column, "
@@ -52,7 +53,11 @@ def of_estimate(
     """The faults that come of lost digits. `doubtful` is what tuning the prior found."""
     data = statistics.reduced_to(family.layout).moments
     k, d = data.mean.shape
-    faults = {} if family.is_quick else {_TOO_WIDE: statistics.crushed()}
+    faults = (
+        {}
+        if family.is_quick
+        else {_TOO_WIDE: statistics.crushed(), _TOO_SMALL: jnp.broadcast_to(statistics.truncated(), (k, d))}
+    )
     if not isinstance(density, TiedDensity | FullDensity):
         return {NEEDS_CARE: jnp.broadcast_to(statistics.out_of_range(), k)} if family.is_quick else faults
 

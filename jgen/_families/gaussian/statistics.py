@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jgen._core.float64 import precision_of
 from jgen._core.members import Members
 from jgen._core.moments import Layout, Moments
-from jgen._core.scaling import safe_exponents
+from jgen._core.scaling import safe_exponents, scaled
 from jgen._core.special import divide
 from jgen._core.statistics import Statistic
 from jgen._core.wide import Real, Wide, leading, take_rows
@@ -36,9 +36,12 @@ class ScaledMoments(Statistic):
     def quickly(x: Real, members: Members, layout: Layout) -> "ScaledMoments":
         """The moments in the rows' own units and precision. They hold unless `out_of_range` or nearly singular."""
         moments, cells = Moments.of(x, members, layout), take_rows(leading(x), members.heaviest_rows())
-        # Cells too small to square may average to zero too. One of them then stands in, so that they show.
-        vanished = (moments.mean.high == 0) & (moments.count.high > 0) & (abs(cells) < jnp.finfo(x.dtype).tiny ** 0.48)
-        mean = moments.mean.plus(lax.stop_gradient(jnp.where(vanished, cells, 0)))
+        # Cells too small to square may average to zero too. A tiny mean then stands in, so that they show.
+        tiny = float(jnp.finfo(x.dtype).tiny) ** 0.48
+        vanished = (abs(cells) < tiny) & (scaled(cells, jnp.full_like(cells[0], 1 / tiny)) != 0)
+        mean = moments.mean.plus(
+            tiny * (vanished & (moments.mean.high == 0) & (moments.count.high > 0)).astype(x.dtype)
+        )
         ones = jnp.ones_like(cells[0])
         return ScaledMoments(replace(moments, mean=mean), ones, rounding_of(x), jnp.zeros_like(ones))
 
@@ -85,6 +88,11 @@ class ScaledMoments(Statistic):
         """Where a class's cells have been scaled down, for the sake of far larger ones, until their squares vanish."""
         sizes, limits = self.class_sizes, jnp.finfo(self.scale.dtype)
         return (self.scale[None] < 1) & (sizes > 0) & (sizes < (limits.tiny / limits.eps) ** 0.5)
+
+    def truncated(self) -> Bool[Array, " d"]:
+        """The columns that were given in float64, but are too small for float32 to have kept five digits."""
+        sizes, limits = self.class_sizes.max(0), jnp.finfo(self.scale.dtype)
+        return (self.rounding < limits.eps) & (sizes > 0) & (100 * sizes < self.scale * limits.tiny)
 
     def common_scale(self) -> Float[Array, " d"]:
         """One scale for all the columns, which suits the largest."""
