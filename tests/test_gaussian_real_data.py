@@ -185,7 +185,7 @@ def test_em_keeps_what_nearly_dependent_columns_say(covariance, make):
     )
 
 
-def test_sharded_and_large_traced_rows_get_their_digits():
+def test_sharded_and_long_traced_rows_get_their_digits():
     x, y = shifted_classes(0)
     x[:60], (queries, labels), family = -9999, shifted_classes(1), jgen.Gaussian("tied")
     expected = log_loss(reference_log_proba("tied", x, y, queries), labels)

@@ -1,8 +1,8 @@
 """Once a result is NaN: finding the value that caused it. The fast path never runs any of this."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -97,12 +97,14 @@ def no_weight() -> DataError:
     return DataError("There is nothing to fit: the weights are all zero.")
 
 
-class FaultPlaces(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class FaultPlaces:
     """Where each fault of an estimate first occurs, or −1. As one array, they add little to a small fit."""
 
     firsts: Int[Array, " faults"]
-    shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
-    structure: PyTreeDef = eqx.field(static=True)
+    shapes: tuple[tuple[int, ...], ...] = field(metadata={"static": True})
+    structure: PyTreeDef = field(metadata={"static": True})
 
     @staticmethod
     def of(faults: Any) -> "FaultPlaces":

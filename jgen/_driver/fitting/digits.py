@@ -13,10 +13,8 @@ from jgen._core.checks import transforming
 from jgen._core.control import most_in_batch
 from jgen._core.statistics import as_values
 from jgen._driver.rows.base import Kernel, Rows, kernel
+from jgen._driver.rows.workers import promptly
 from jgen._families.base import Family
-
-# Under a transformation, fewer numbers than this are summarized carefully sooner than both ways are compiled.
-_MANY_CELLS = 2**20
 
 
 def summary_kernel(family: Family, num_classes: int, *, quick: bool) -> Kernel:
@@ -27,14 +25,14 @@ def with_enough_digits(family: Family, num_classes: int, reduce: Callable[[Kerne
     """`reduce` runs a kernel over the rows: once, or a second time if the quick summary needs care."""
     if not transforming():
         summary = reduce(summary_kernel(family, num_classes, quick=True))
-        if type(family).quick(family) is family or not needs_care(family, summary):
+        if type(family).quick(family) is family or not promptly(needs_care(family, summary)):
             return summary
     return reduce(summary_kernel(family, num_classes, quick=False))
 
 
-def summarize_traced(family: Family, num_classes: int, rows: Callable[[], Rows], cells: int) -> Summary:
-    """The same for `rows` of so many numbers, under a transformation."""
-    if cells < _MANY_CELLS or family.quick() is family:
+def summarize_traced(family: Family, num_classes: int, rows: Callable[[], Rows]) -> Summary:
+    """The same under a transformation."""
+    if family.quick() is family:
         return rows().reduce(summary_kernel(family, num_classes, quick=False))
     return _branching(family, num_classes, rows)
 

@@ -108,8 +108,7 @@ def expected_summary(data: Dataset, method: Method, earlier: Summary | None = No
         return _after(earlier, summarize_data(data))
     if not transforming():
         return summarize_incomplete(family, _passes_over(data), method=method, earlier=earlier)
-    cells = data.num_rows * data.row_cells(0)
-    return _summarize_traced(family, traceable_rows(data), incomplete, earlier, data.num_classes, method, cells)
+    return _summarize_traced(family, traceable_rows(data), incomplete, earlier, data.num_classes, method)
 
 
 def rows_for_em(data: Dataset, incomplete: bool, output_cells: int = 0) -> Rows:
@@ -131,7 +130,7 @@ def _passes_over(data: Dataset) -> Callable[[Family], Summary]:
     return one_pass
 
 
-@partial(jax.jit, static_argnums=(4, 5, 6))
+@partial(jax.jit, static_argnums=(4, 5))
 def _summarize_traced(
     family: Family,
     rows: Callable[[], Rows],
@@ -139,11 +138,10 @@ def _summarize_traced(
     earlier: Summary | None,
     num_classes: int,
     method: Method,
-    cells: int,
 ) -> Summary:
     def one_pass(family: Family) -> Summary:
         return rows().reduce(kernel(summarize_block, family, static=(num_classes,)))
 
     by_em = partial(summarize_incomplete, family, one_pass, method=method, earlier=earlier)
-    complete = partial(summarize_traced, family, num_classes, rows, cells)
+    complete = partial(summarize_traced, family, num_classes, rows)
     return lax.cond(most_in_batch(jnp.asarray(incomplete)), by_em, lambda: _after(earlier, complete()))

@@ -107,7 +107,7 @@ def summarize_data(data: Dataset) -> Summary:
 def summarize_unchecked(data: Dataset) -> Summary:
     assert isinstance(data.reader, Family)
     if transforming():
-        return summarize_traced(data.reader, data.num_classes, traceable_rows(data), data.num_rows * data.row_cells(0))
+        return summarize_traced(data.reader, data.num_classes, traceable_rows(data))
     return with_enough_digits(data.reader, data.num_classes, partial(reduce_data, data))
 
 

@@ -45,12 +45,12 @@ class GaussianDensity(Density):
     strength: eqx.AbstractVar[Float[Array, "..."] | None]
 
     @abc.abstractmethod
-    def scaled_distances(self, x: Real) -> Float[Array, "n k"]:
-        """`squared_distances` of scaled rows."""
+    def _distances(self, x: Real) -> Float[Array, "n k"]:
+        """`squared_distances`, once the means are hidden from constant folding."""
 
     @abc.abstractmethod
-    def scaled_log_likelihood(self, x: Real, relative: bool) -> Float[Array, "n k"]:
-        """The density of scaled rows."""
+    def _scores(self, x: Real, relative: bool) -> Float[Array, "n k"]:
+        """`log_likelihood`, less the logarithm of the scale."""
 
     @property
     def means(self) -> Float[Array, "k d"]:
@@ -58,15 +58,15 @@ class GaussianDensity(Density):
             return self.locations.value / self.scale[..., None, :]
 
     def scaled(self, x: Real) -> Real:
-        """A dropped column becomes 0, as a query could hold anything there."""
+        """A dropped column becomes 0, as it could overflow. Called inside each branch, this copies no block."""
         return scaled(x, jnp.where(self.kept, self.scale, 0))
 
     def squared_distances(self, x: Real) -> Float[Array, "n k"]:
         """(x − μ)ᵀ Σ⁻¹ (x − μ) for each class."""
-        return unfoldable(self).scaled_distances(self.scaled(x))
+        return unfoldable(self)._distances(x)
 
     def log_likelihood(self, x: Real, *, relative: bool = False) -> Float[Array, "n k"]:
-        scores = unfoldable(self).scaled_log_likelihood(self.scaled(x), relative)
+        scores = unfoldable(self)._scores(x, relative)
         if relative:
             return scores
         return scores + matmul(self.used(x).astype(x.dtype), jnp.log(lax.stop_gradient(self.scale))[:, None])
@@ -97,16 +97,18 @@ class FullDensity(GaussianDensity):
     def with_factor(self, kept: Bool[Array, " d"], factor: Whitening) -> "FullDensity":
         return replace(self, kept=kept, whitening=factor.matrix, log_determinant=factor.log_determinant)
 
-    def scaled_distances(self, x: Real) -> Float[Array, "n k"]:
+    def _distances(self, x: Real) -> Float[Array, "n k"]:
+        rows = self.scaled(x)
+
         def for_class(own: tuple[Wide, Array]) -> Array:
-            return squared_norms(difference(x, own[0][None]), own[1])
+            return squared_norms(difference(rows, own[0][None]), own[1])
 
         return over_classes(for_class, (self.locations, self.whitening), leading(x).size)
 
-    def scaled_log_likelihood(self, x: Real, relative: bool) -> Float[Array, "n k"]:
+    def _scores(self, x: Real, relative: bool) -> Float[Array, "n k"]:
         size = self.log_determinant - self.log_determinant.min() if relative else self.log_determinant
         dimension = self.kept.sum(dtype=size.dtype)
-        return elliptical(self.scaled_distances(x), size[None], dimension, self.dof, relative)
+        return elliptical(self._distances(x), size[None], dimension, self.dof, relative)
 
 
 class TiedDensity(GaussianDensity):
@@ -146,24 +148,25 @@ class TiedDensity(GaussianDensity):
         linear = linear_terms(self.locations, self.centre, factor.matrix)
         return replace(self, kept=kept, whitening=factor.matrix, log_determinant=factor.log_determinant, **linear)
 
-    def scaled_distances(self, x: Real) -> Float[Array, "n k"]:
+    def _distances(self, x: Real) -> Float[Array, "n k"]:
         def from_centre() -> Array:
-            whitened = matmul(difference(x, self.centre[None]), self.whitening.T)
+            whitened = matmul(difference(self.scaled(x), self.centre[None]), self.whitening.T)
             return over_classes(lambda mean: ((whitened - mean[None]) ** 2).sum(1), self.whitened_means, whitened.size)
 
         def from_each_mean() -> Array:
             return lax.map(
-                lambda mean: (matmul(difference(x, mean[None]), self.whitening.T) ** 2).sum(1), self.locations
+                lambda mean: (matmul(difference(self.scaled(x), mean[None]), self.whitening.T) ** 2).sum(1),
+                self.locations,
             ).T
 
         # A class very far from the centre would lose its digits to that distance.
         far = abs(self.whitened_means).max() * jnp.finfo(x.dtype).eps > _TOLERABLE_ERROR
         return lax.cond(most_in_batch(far), from_each_mean, from_centre)
 
-    def scaled_log_likelihood(self, x: Real, relative: bool) -> Float[Array, "n k"]:
+    def _scores(self, x: Real, relative: bool) -> Float[Array, "n k"]:
         if relative and self.dof is None:
             return self._linear_scores(x)
-        distances, size = self.scaled_distances(x), self.log_determinant
+        distances, size = self._distances(x), self.log_determinant
         dimension = self.kept.sum(dtype=size.dtype)
         if self.inflation is not None:
             distances /= self.inflation[None]
@@ -172,7 +175,7 @@ class TiedDensity(GaussianDensity):
 
     def _linear_scores(self, x: Real) -> Float[Array, "n k"]:
         """One matrix product, except for a close call between classes far from the centre."""
-        scores = matmul(difference(x, self.centre[None]), self.scaled_weights.T) + self.offsets[None]
+        scores = matmul(difference(self.scaled(x), self.centre[None]), self.scaled_weights.T) + self.offsets[None]
         error = -2 * self.offsets.min() * jnp.finfo(scores.dtype).eps
 
         def checked() -> Array:
@@ -180,7 +183,7 @@ class TiedDensity(GaussianDensity):
             contested = (scores > scores.max(1, keepdims=True) - margin).astype(scores.dtype).sum(1) > 1
 
             def careful() -> Array:
-                distances = self.scaled_distances(x)
+                distances = self._distances(x)
                 # Far from every class, distances cancel worse than the linear form does.
                 better = contested & (distances.min(1) < -2 * self.offsets.min())
                 return jnp.where(better[:, None], -distances / 2, scores)
@@ -209,10 +212,10 @@ class DiagonalDensity(GaussianDensity):
         with precision_of(self.scale.dtype):
             return self.scaled_covariance / self.scale[..., None, :] / self.scale[..., None, :]
 
-    def scaled_distances(self, x: Real) -> Float[Array, "n k"]:
+    def _distances(self, x: Real) -> Float[Array, "n k"]:
         return self._sum_over_columns(x, lambda square, _: square)
 
-    def scaled_log_likelihood(self, x: Real, relative: bool) -> Float[Array, "n k"]:
+    def _scores(self, x: Real, relative: bool) -> Float[Array, "n k"]:
         used = self.used(x).astype(x.dtype)
         if self.dof is not None and self.dof.ndim == 2:
             one = jnp.ones_like(self.dof)
@@ -222,7 +225,7 @@ class DiagonalDensity(GaussianDensity):
         if relative and self.dof is None:
             return self._relative_scores(x)
         size = matmul(used, self._log_variances(relative).T)
-        return elliptical(self.scaled_distances(x), size, used.sum(1, keepdims=True), self.dof, relative)
+        return elliptical(self._distances(x), size, used.sum(1, keepdims=True), self.dof, relative)
 
     def _relative_scores(self, x: Real) -> Float[Array, "n k"]:
         """Matrix products, unless a class is so narrow and so far from the centre that they would cancel."""
@@ -234,14 +237,14 @@ class DiagonalDensity(GaussianDensity):
             return terms.sum(1)[None] - over_missing(leading(x), lambda missing: dot(missing, terms.T))
 
         def expanded() -> Array:
-            gaps = jnp.where(self.used(x), difference(x, self.centre[None]), 0)
+            gaps = jnp.where(self.used(x), difference(self.scaled(x), self.centre[None]), 0)
             squares = matmul(gaps**2, (precisions - precisions.min(0, keepdims=True)).T)
             return squares - 2 * matmul(gaps, (offsets * precisions).T) + over_observed(reach + sizes)
 
         def careful() -> Array:
             # The nearest class could be a very broad one, so the likeliest serves as the origin.
             shared = over_observed(sizes)
-            return self._beyond(x, (self.scaled_distances(x) + shared).argmin(1)) + shared
+            return self._beyond(x, (self._distances(x) + shared).argmin(1)) + shared
 
         cancels = reach.sum(1).max() * jnp.finfo(x.dtype).eps > _TOLERABLE_ERROR
         return -lax.cond(cancels, careful, expanded) / 2
@@ -250,16 +253,13 @@ class DiagonalDensity(GaussianDensity):
         return ~jnp.isnan(leading(x)) & self.kept[None]
 
     def _log_variances(self, relative: bool) -> Float[Array, "k d"]:
-        return jnp.log(
-            self.scaled_covariance / self.scaled_covariance.max(0, keepdims=True)
-            if relative
-            else self.scaled_covariance
-        )
+        variances = self.scaled_covariance
+        return jnp.log(variances / variances.max(0, keepdims=True) if relative else variances)
 
     def _sum_over_columns(self, x: Real, term: Callable[[Array, Array], Array]) -> Float[Array, "n k"]:
         """Add up `term` of each squared standard score and the class's `dof`."""
         used = self.used(x)
-        known, mask = filled(x, used), used.astype(x.dtype)
+        known, mask = filled(self.scaled(x), used), used.astype(x.dtype)
 
         def for_class(own: tuple[Wide, Array, Array]) -> Array:
             mean, scale, dof = own
@@ -270,19 +270,18 @@ class DiagonalDensity(GaussianDensity):
     def _beyond(self, x: Real, nearest: Array) -> Float[Array, "n k"]:
         """Squared distances less that to the class `nearest`, taken column by column so shared terms cancel."""
         used, scales = self.used(x), lax.rsqrt(self.scaled_covariance)
-        centre, nearest_scale = take_rows(self.locations, nearest), take_rows(scales, nearest)
-        known, mask = filled(x, used), used.astype(x.dtype)
-        gaps = difference(known, centre)
+        centre, nearest_scale = take_rows((self.locations, scales), nearest)
+        known = filled(self.scaled(x), used)
+        scores = difference(known, centre) * nearest_scale
 
         def for_class(own: tuple[Wide, Array]) -> Array:
             mean, scale = own[0][None], own[1][None]
-            excess = gaps * (scale - nearest_scale) + difference(centre, mean) * scale
+            excess = scores * ((scale - nearest_scale) / nearest_scale) + difference(centre, mean) * scale
             # Beside a much broader class nothing cancels, and its distant mean would cost digits.
-            direct = difference(known, mean) * scale - gaps * nearest_scale
-            excess = jnp.where(scale > 2 * nearest_scale, direct, excess)
-            return (excess * (excess + 2 * gaps * nearest_scale) * mask).sum(1)
+            excess = jnp.where(scale / 2 > nearest_scale, difference(known, mean) * scale - scores, excess)
+            return 2 * jnp.where(used, excess * (excess / 2 + scores), 0).sum(1)
 
-        return over_classes(for_class, (self.locations, scales), mask.size)
+        return over_classes(for_class, (self.locations, scales), used.size)
 
 
 def linear_terms(locations: Wide, centre: Wide, whitening: Float[Array, "d d"]) -> dict[str, Any]:

@@ -28,15 +28,15 @@ def _of_gaussian(family: Gaussian, density: Any, statistics: ScaledMoments, meth
             'Leaving a row out of a Gaussian has a closed form only under method="ml", with no shrinkage or ridge. '
             "Otherwise use cross_validate."
         )
-    moments, given = statistics.with_scale(density.scale).moments, rows.x
-    count, rows = moments.count.value, rows._replace(x=density.scaled(given))
+    moments = statistics.with_scale(density.scale).moments
+    count = moments.count.value
     free = jnp.where(count > 0, count - family.ddof, 0)
     if family.covariance == "tied":
         return _tied(density, count[:, 0], free.sum(), rows)
     if family.covariance == "full":
         return _full(density, count[:, 0], free[:, 0], rows)
     change = _independent(density, moments, free, rows, family.spherical)
-    return density.log_likelihood(given, relative=True) + rows.in_own_class(change, len(count))
+    return density.log_likelihood(rows.x, relative=True) + rows.in_own_class(change, len(count))
 
 
 def _downdate(squares: Array, weight: Array, count: Array, free: Array) -> tuple[Array, Array, Array]:
@@ -53,7 +53,7 @@ def _change(squares: Array, weight: Array, count: Array, free: Array, dimension:
 
 
 def _full(density: FullDensity, count: Array, free: Array, rows: LeftOut) -> Float[Array, "n k"]:
-    distances = density.scaled_distances(rows.x)
+    distances = density.squared_distances(rows.x)
     own = jnp.take_along_axis(distances, rows.labels[:, None], 1)[:, 0]
     change = _change(own, rows.weights, count[rows.labels], free[rows.labels], density.kept.sum(dtype=own.dtype))
     sizes = density.log_determinant - density.log_determinant.min()
@@ -62,13 +62,13 @@ def _full(density: FullDensity, count: Array, free: Array, rows: LeftOut) -> Flo
 
 def _tied(density: TiedDensity, count: Array, free: Array, rows: LeftOut) -> Float[Array, "n k"]:
     """Every class's distance changes with the pooled covariance. Its determinant is shared, and left out."""
-    gaps = matmul(difference(rows.x, take_rows(density.locations, rows.labels)), density.whitening.T)
+    gaps = matmul(difference(density.scaled(rows.x), take_rows(density.locations, rows.labels)), density.whitening.T)
     own, along = (gaps**2).sum(1), matmul(gaps, density.whitened_means.T)
     # The product of the row's gap from its own mean and its gap from each mean.
     cross = own[:, None] + (jnp.take_along_axis(along, rows.labels[:, None], 1) - along)
     stretch, rest, per_square = _downdate(jnp.ones_like(own), rows.weights, count[rows.labels], free)
     gain = per_square / trusted(1 - per_square * own)
-    distances = density.scaled_distances(rows.x) + gain[:, None] * cross**2
+    distances = density.squared_distances(rows.x) + gain[:, None] * cross**2
     return -rest[:, None] * distances * (1 + rows.in_own_class(stretch**2 - 1, len(count))) / 2
 
 
@@ -80,7 +80,7 @@ def _independent(
     locations, variances, count = take_rows(
         (density.locations, density.scaled_covariance, moments.count.value), rows.labels
     )
-    squares = jnp.where(used, difference(rows.x, locations), 0) ** 2 / variances
+    squares = jnp.where(used, difference(density.scaled(rows.x), locations), 0) ** 2 / variances
     if not spherical:
         return _change(squares, weights, count, free[rows.labels], 1).sum(1)
     pooled = jnp.where(density.kept[None], free, 0).sum(1, keepdims=True)[rows.labels]
@@ -89,6 +89,6 @@ def _independent(
     change = (squares * (stretch**2 / ratio[:, None] - 1)).sum(1) + used.sum(1, dtype=ratio.dtype) * jnp.log(ratio)
     # A column that is constant without the row would be dropped.
     columns, total = describe(moments), moments.count.value.sum(0, keepdims=True)
-    overall = jnp.where(used, difference(rows.x, columns.centre[None]), 0) ** 2 / columns.variance[None]
+    overall = jnp.where(used, difference(density.scaled(rows.x), columns.centre[None]), 0) ** 2 / columns.variance[None]
     varies = trusted(1 - _downdate(overall, weights, total, total)[2]) > 0
     return jnp.where(varies.all(1), -change / 2, jnp.nan)
