@@ -217,6 +217,7 @@ def test_float64_models_stay_float64_when_pickled_with_x64_off(again):
 
 
 @pytest.mark.parametrize("covariance", ["tied", "full", "diag", "spherical"])
+@pytest.mark.exhaustive
 def test_sentence_embeddings_fit_as_they_are(data_folder, covariance):
     """The encoder makes two columns about 1e-33."""
     data, family = np.load(data_folder / "banking77_minilm.npz"), jgen.Gaussian(covariance)

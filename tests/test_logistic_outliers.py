@@ -193,6 +193,7 @@ def test_partial_separation_of_four_classes(kind):
 
 
 @pytest.mark.parametrize(("dtype", "classes"), [("float32", 2), ("float32", 4), ("float64", 2)])
+@pytest.mark.exhaustive
 def test_spoiled_problems_reach_the_optimum_or_say_so(dtype, classes):
     """Only sentinels can put the optimum out of float32's reach: weights must cancel on rows of several classes."""
     failures = 0

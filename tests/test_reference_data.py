@@ -176,6 +176,7 @@ BUNDLED = {"digits": load_digits, "wine": load_wine, "breast_cancer": load_breas
 
 
 @pytest.mark.parametrize("name", [*LABELS, *BUNDLED])
+@pytest.mark.exhaustive
 def test_the_default_full_model_is_as_accurate_in_float32_as_the_float64_recipe(request, name):
     x, y = (
         BUNDLED[name](return_X_y=True)

@@ -27,9 +27,9 @@ def scale_for(x: Float[Array, "n d"], counted: Bool[Array, " n"]) -> Float[Array
     info, (least, most) = jnp.finfo(x.dtype), safe_exponents(x.dtype)
     # As bits, since a CPU reads a subnormal number as zero.
     sizes, bias = jnp.where(counted[:, None] & jnp.isfinite(x), _bits(x) & ~_sign_bit(x), 0), info.maxexp - 1
-    exponents = (sizes >> info.nmant) - bias
-    largest, has_tiny = exponents.max(0), ((sizes > 0) & (exponents < 2 * least)).any(0)
-    raised = (has_tiny | (largest < least)) & (sizes > 0).any(0)
+    top, has_tiny = sizes.max(0), ((sizes > 0) & ((sizes >> info.nmant) - bias < 2 * least)).any(0)
+    largest = (top >> info.nmant) - bias
+    raised = (has_tiny | (largest < least)) & (top > 0)
     shift = jnp.minimum(jnp.where(raised, jnp.clip(-least - largest, 0, bias - 1), 0), most - largest)
     return lax.bitcast_convert_type((shift + bias) << info.nmant, x.dtype)
 

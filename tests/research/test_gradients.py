@@ -151,6 +151,7 @@ def cases():
 
 
 @pytest.mark.parametrize(("model", "situation"), list(cases()))
+@pytest.mark.exhaustive
 def test_gradients_match_finite_differences(model, situation, x64):
     inputs, labels, truth = problem(model, situation)
     value, gradient = jax.device_get(program(model)(inputs, labels, truth))
@@ -182,6 +183,7 @@ def evidence(a, x, y):
 
 
 @pytest.mark.parametrize("outputs", [logistic_outputs, evidence])
+@pytest.mark.exhaustive
 def test_first_and_second_derivatives_match_finite_differences(outputs, x64):
     y = np.arange(ROWS) % 2
     x, start, direction = draw(np.random.default_rng(0), "linear", y), np.array([1.5, 0.7]), np.array([1.0, 0.6])

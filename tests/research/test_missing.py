@@ -114,6 +114,7 @@ def test_vmap_agrees_with_eager_for_complete_and_incomplete_members():
     assert_allclose(found, [imputed(x) for x in tables], atol=1e-4)
 
 
+@pytest.mark.exhaustive
 def test_gradients_through_em_match_finite_differences(x64):
     holed, y = HOLED[:60], Y[:60]
 

@@ -65,6 +65,7 @@ def test_the_inspection_sees_each_fault():
 
 
 @pytest.mark.parametrize("method", ["ml", "map", "mean", "predictive"])
+@pytest.mark.exhaustive
 def test_every_family_exports(method):
     family = jgen.Product({"all": every_family(), "tied": jgen.Gaussian("tied"), "round": jgen.Gaussian("spherical")})
 

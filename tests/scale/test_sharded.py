@@ -48,6 +48,7 @@ def test_concrete_arrays_match_one_device(mesh):
     np.testing.assert_allclose(model.predict_proba(X), probabilities, atol=1e-6)
 
 
+@pytest.mark.exhaustive
 def test_under_jit_only_summaries_cross(mesh):
     def probabilities(x, y):
         return jgen.fit(TIED, x, y, num_classes=CLASSES).predict_proba(x)
@@ -57,6 +58,7 @@ def test_under_jit_only_summaries_cross(mesh):
     np.testing.assert_allclose(found, probabilities(X, Y), atol=1e-5)
 
 
+@pytest.mark.exhaustive
 def test_every_family_under_a_mesh_context():
     def probabilities(x, y):
         return jgen.fit(every_family(), x, y, num_classes=CLASSES).predict_proba(x)
@@ -91,6 +93,7 @@ def test_levels_and_classes_are_read_on_the_devices(mesh):
     np.testing.assert_array_equal(found.counts, np.bincount(Y))
 
 
+@pytest.mark.exhaustive
 def test_logistic_regression_is_data_parallel(mesh):
     x, y = sharded(mesh, X, Y)
     model, info = jgen.fit_logistic(x, y)
@@ -138,6 +141,7 @@ def test_bad_values_give_their_place(mesh):
 
 
 @pytest.mark.parametrize("soft", [False, True], ids=["hard", "soft"])
+@pytest.mark.exhaustive
 def test_summaries_merge_over_a_named_axis_of_shard_map(soft):
     mesh, (x, y) = jax.make_mesh((4,), ("rows",)), every_input()
 
