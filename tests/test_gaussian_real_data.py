@@ -249,3 +249,21 @@ def test_a_float64_column_below_all_of_float32_is_refused_and_not_dropped(covari
     with pytest.raises(jgen.DataError, match="Column 0 of x is too small for float32"):
         jgen.fit(jgen.Gaussian(covariance), x * np.array([1e-60, 1, 1, 1, 1, 1]), y)
     assert jgen.fit(jgen.Gaussian(covariance), x * np.float32([1e-41, 1, 1, 1, 1, 1]), y).density.kept.all()
+
+
+def test_a_large_batch_of_fits_gets_its_digits_in_parts():
+    x, y = shifted_classes(0)
+    stack = np.stack([np.where(np.arange(ROWS)[:, None] < 5 * member, np.float32(-9999), x) for member in range(16)])
+    found = jax.vmap(traced, (None, 0, None, None))(jgen.Gaussian("tied"), stack, y, x[-50:])
+    for member in (0, 7, 15):
+        assert_allclose(
+            np.exp(found[member]), np.exp(reference_log_proba("tied", stack[member], y, x[-50:])), atol=0.01
+        )
+
+
+@pytest.mark.parametrize("covariance", ["full", "diag"])
+def test_a_class_that_vanishes_beside_one_enormous_cell_is_refused(covariance):
+    x, y = shifted_classes(0)
+    x[2, 0] = 3e38
+    with pytest.raises(jgen.NoEstimateError, match="Column 0 of x is too small in class 0"):
+        jgen.fit(jgen.Gaussian(covariance), x, y)

@@ -5,6 +5,7 @@ float32, and which turns the flag on only while the step itself is traced. A TPU
 the step in float32.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -25,6 +26,8 @@ from jgen._core.wide import Wide, leading, widen
 Result = TypeVar("Result")
 Step = Callable[..., list[Array]]
 """From whether the platform has float64, and flat arguments, to flat results."""
+
+_MANY_CELLS = 2**18
 
 _primitive = Primitive("in_float64")
 _primitive.multiple_results = True
@@ -104,7 +107,20 @@ def _lower(context: Any, *leaves: Any, step: Step, has_float64: bool) -> Any:
 
 
 def _batch(leaves: Sequence[Array], axes: Sequence[int | None], *, step: Step) -> tuple[list[Array], list[int]]:
-    results = _bind(lambda flag, *batch: jax.vmap(partial(step, flag), tuple(axes))(*batch), leaves)
+    mapped = [axis is not None for axis in axes]
+    shared, stacks = _split(
+        [leaf if axis is None else jnp.moveaxis(leaf, axis, 0) for leaf, axis in zip(leaves, axes, strict=True)], mapped
+    )
+    # Float64 doubles the memory, which a program sets aside even for a branch that it does not take.
+    parts = math.gcd(len(stacks[0]), 4) if sum(stack.size for stack in stacks) > _MANY_CELLS else 1
+
+    def each(flag: bool, *both: Array) -> list[Array]:
+        member, batch = _with_some(step, flag, both[: len(shared)], mapped), both[len(shared) :]
+        if parts == 1:
+            return jax.vmap(member)(*batch)
+        return lax.map(lambda one: member(*one), batch, batch_size=len(batch[0]) // parts)
+
+    results = _bind(each, [*shared, *stacks])
     return results, [0] * len(results)
 
 

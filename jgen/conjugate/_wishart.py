@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jgen._core.special import log_rising
 
 # A prior far below one row's worth need only be weak enough, so the grid is coarse there.
-_POWERS = (*range(-40, -4, 6), *range(-4, 21))
+_POWERS = (*range(-40, -4, 3), *range(-4, 21))
 STRONGEST = 2.0 ** _POWERS[-1]
 _TIE_BREAK = 1e-3
 

@@ -7,22 +7,24 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Bool, Float
 
 from jgen._classifiers import scores
 from jgen._classifiers.summary import Summary
 from jgen._core.checks import non_negative
+from jgen._core.statistics import all_finite
 from jgen._driver.data.dataset import Dataset
+from jgen._driver.fitting.digits import needs_care
 from jgen._driver.fitting.pipeline import (
     Draft,
     check_summary,
     estimate_checked,
     merge,
-    summarize_unchecked,
     training_data,
 )
 from jgen._driver.models import Classifier
-from jgen._families.base import Method
+from jgen._driver.rows.workers import promptly
+from jgen._families.base import Family, Method
 from jgen.sklearn import _labels
 from jgen.sklearn._estimator import Batch, Estimator, needs_float64
 from jgen.sklearn._state import Recipe, State, exact, fitted
@@ -105,10 +107,18 @@ def merged(earlier: Summary | None, data: Dataset) -> Summary:
     """The checked summary of `data` and the rows before it, in the precision of those."""
     if earlier is not None:
         data.dtype = earlier.dtype
-    summary = summarize_unchecked(data)
-    summary = summary if earlier is None else merge(earlier, summary)
-    check_summary(summary, data)
+    draft = Draft(data)
+    summary = draft.summary if earlier is None else merge(earlier, draft.summary)
+    # A small batch would spend most of its time waiting, so both questions share one program.
+    if not promptly(_is_sound(data.reader, draft.summary, summary)):
+        summary = draft.refine() if earlier is None else merge(earlier, draft.refine())
+        check_summary(summary, data)
     return summary
+
+
+@jax.jit
+def _is_sound(family: Family, added: Summary, whole: Summary) -> Bool[Array, ""]:
+    return all_finite(whole) & ~needs_care(family, added)
 
 
 def checked_priors(priors: Any, name: str, num_classes: int, *, rescale: bool = True) -> Float[np.ndarray, " k"] | None:

@@ -212,7 +212,10 @@ def _merge_hosts(summary: Summary) -> Summary:
     hosts.check_same(str((summary.kind, summary.widths)), "family and columns")
     summary = hosts.with_common_levels(_with_classes(summary, int(hosts.gathered(summary.num_classes).max())))
     hosts.check_same_form(summary)
-    hosts.check_same(str([np.asarray(setting.most).tolist() for setting in _settings(summary)]), "thresholds")
+    hosts.check_same(
+        str([np.asarray(setting.most).tolist() for setting in _nodes(summary) if type(setting) is Setting]),
+        "thresholds",
+    )
     return hosts.merge_hosts(summary)
 
 
@@ -228,17 +231,21 @@ def _check_mergeable(a: Summary, b: Summary) -> None:
     if a.kind != b.kind or a.dtype != b.dtype:
         raise ValueError(f"A summary of a {a.kind} in {a.dtype} cannot merge with one of a {b.kind} in {b.dtype}.")
     check_widths(b.widths, a.widths, "the first summary")
-    if _form(a) != _form(b):
+    nodes = _nodes(a), _nodes(b)
+    if list(map(_form, nodes[0])) != list(map(_form, nodes[1])):
         raise ValueError(f"These {a.kind} summaries differ in covariance type, num_states or order, and cannot merge.")
-    for mine, theirs in zip(*(_settings(summary) for summary in (a, b)), strict=True):
-        if not transforming() and not jax.device_get(mine).allows(jax.device_get(theirs)).all():
+    for mine, theirs in zip(*nodes, strict=True):
+        if (
+            type(mine) is Setting
+            and not transforming()
+            and not jax.device_get(mine).allows(jax.device_get(theirs)).all()
+        ):
             raise ValueError(f"These {a.kind} summaries were made with different thresholds, and cannot merge.")
 
 
-def _settings(summary: Summary) -> list[Setting]:
-    return [node for node in jax.tree.leaves(summary.statistics, is_leaf=is_node) if isinstance(node, Setting)]
+def _nodes(summary: Summary) -> list[Any]:
+    return jax.tree.leaves(summary.statistics, is_leaf=is_node)
 
 
-def _form(summary: Summary) -> list[Any]:
-    nodes = jax.tree.leaves(summary.statistics, is_leaf=is_node)
-    return [node.shape[1:] if isinstance(node, Wide) else getattr(node, "layout", None) for node in nodes]
+def _form(node: Any) -> Any:
+    return node.shape[1:] if isinstance(node, Wide) else getattr(node, "layout", None)

@@ -42,6 +42,12 @@ def of_summary(statistics: ScaledMoments) -> Bool[Array, ""]:
     return doubtful | (rank.nearly_singular(data.scatter.high, rounding) & enough_rows).any()
 
 
+def of_range(statistics: ScaledMoments) -> Faults:
+    """The columns that no scale could bring within range, in the precision that the summary is held in."""
+    crushed = statistics.crushed()
+    return {_TOO_WIDE: crushed, _TOO_SMALL: jnp.broadcast_to(statistics.truncated(), crushed.shape)}
+
+
 def of_estimate(
     family: "Gaussian",
     statistics: ScaledMoments,
@@ -53,13 +59,8 @@ def of_estimate(
     """The faults that come of lost digits. `doubtful` is what tuning the prior found."""
     data = statistics.reduced_to(family.layout).moments
     k, d = data.mean.shape
-    faults = (
-        {}
-        if family.is_quick
-        else {_TOO_WIDE: statistics.crushed(), _TOO_SMALL: jnp.broadcast_to(statistics.truncated(), (k, d))}
-    )
     if not isinstance(density, TiedDensity | FullDensity):
-        return {NEEDS_CARE: jnp.broadcast_to(statistics.out_of_range(), k)} if family.is_quick else faults
+        return {NEEDS_CARE: jnp.broadcast_to(statistics.out_of_range(), k)} if family.is_quick else {}
 
     if family.is_quick or data.mean.dtype == jnp.float32:
         pivots = 1 / (diagonal(density.whitening) ** 2 * diagonal(density.scaled_covariance))
@@ -72,7 +73,7 @@ def of_estimate(
         doubtful = jnp.array(False)
     if family.is_quick:
         return {NEEDS_CARE: jnp.broadcast_to(doubtful | statistics.out_of_range(), k)}
-    return faults | {
+    return {
         _UNRESOLVED: jnp.broadcast_to(rank.lost_columns(data, statistics.unresolved, rounding), (k, d)),
         # Only a device without float64 still has doubts. Few rows are singular in any precision.
         NEEDS_CARE: jnp.broadcast_to(doubtful & (data.count.value.sum() > 2 * d), k),

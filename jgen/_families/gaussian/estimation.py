@@ -39,7 +39,7 @@ class _Examined(NamedTuple):
 
 
 def estimate(
-    family: "Gaussian", statistics: ScaledMoments, anchor: ScaledMoments | None = None, *, method: Method
+    family: "Gaussian", statistics: ScaledMoments, anchor: ScaledMoments | None, *, method: Method
 ) -> tuple[GaussianDensity, Faults]:
     """Σ = scatter / divisor, where the prior adds to both. An `anchor` holds the columns and the prior fixed."""
     data = _examine(family, statistics, method)

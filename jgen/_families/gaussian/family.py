@@ -111,12 +111,13 @@ class Gaussian(Family):
         return (ScaledMoments.quickly if self.is_quick else summarize_carefully)(x, members, self.layout)
 
     def estimate(self, statistics: ScaledMoments, method: Method) -> tuple[GaussianDensity, Faults]:
-        return self._precisely(partial(estimation.estimate, method=method), statistics)
+        return self.estimate_held(statistics, None, method)
 
     def estimate_held(
-        self, statistics: ScaledMoments, anchor: ScaledMoments, method: Method
+        self, statistics: ScaledMoments, anchor: ScaledMoments | None, method: Method
     ) -> tuple[GaussianDensity, Faults]:
-        return self._precisely(partial(estimation.estimate, method=method), statistics, anchor)
+        density, faults = self._precisely(partial(estimation.estimate, method=method), statistics, anchor)
+        return density, faults if self.is_quick else faults | doubts.of_range(statistics)
 
     def log_prior(self, density: GaussianDensity, anchor: ScaledMoments, method: Method) -> Float[Array, ""]:
         if self.shrinkage is not None or self.ridge is not None:
