@@ -255,7 +255,7 @@ def test_a_large_batch_of_fits_gets_its_digits_in_parts():
     x, y = shifted_classes(0)
     stack = np.stack([np.where(np.arange(ROWS)[:, None] < 5 * member, np.float32(-9999), x) for member in range(16)])
     found = jax.vmap(traced, (None, 0, None, None))(jgen.Gaussian("tied"), stack, y, x[-50:])
-    for member in (0, 7, 15):
+    for member in (1, 7, 15):
         assert_allclose(
             np.exp(found[member]), np.exp(reference_log_proba("tied", stack[member], y, x[-50:])), atol=0.01
         )
