@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 
 import jgen
@@ -35,7 +36,10 @@ def sentinels(**options):
 
 def assert_optimal(model, case, penalty, layout=np.asarray):
     expected = optimum(case, **penalty)
-    objective = log_loss(model.predict_log_proba(layout(case.x)), case.y) + penalty_of(model.weights, **penalty)
+    # The stored coefficients are scored in float64: in float32, a sentinel's score is itself uncertain.
+    rule = jax.tree.map(lambda part: np.asarray(part, np.float64), model.rule)
+    scores = (case.x - rule.centre.high - rule.centre.low) @ rule.weights.T + rule.offsets
+    objective = log_loss(log_softmax(scores, 1), case.y) + penalty_of(model.weights, **penalty)
     assert_allclose(objective, expected.objective, rtol=LARGEST_GAP)
     held_out = log_loss(model.predict_log_proba(layout(case.held_out)), case.truth)
     assert_allclose(held_out, expected.held_out_loss, rtol=2e-3)
