@@ -39,7 +39,8 @@ def faulty_rows(reader: Reader, x: Any, *, fitting: bool) -> Bool[Array, " n"]:
         return jax.tree.reduce(jnp.logical_or, rows, none)
 
     suspect = reader.may_have_faults(x)
-    return search() if suspect is True else lax.cond(suspect, search, lambda: none)
+    # Without the barrier, XLA would run both branches on a GPU.
+    return search() if suspect is True else lax.cond(suspect, lambda: lax.optimization_barrier(search()), lambda: none)
 
 
 def open_block(reader: Reader, block: Block, num_classes: int) -> tuple[Any, Members, Bool[Array, ""]]:

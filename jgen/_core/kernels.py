@@ -8,15 +8,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, Shaped
 
-from jgen._core.products import careful_gram, product_in_lanes
+from jgen._core import dealing
+from jgen._core.products import careful_gram
 from jgen._core.wide import Real, Wide, difference, leading, take_rows
 
 _LANE_LENGTH = 256
 _RUN = 32
 _TILE_CELLS = 2**15
 _FUSED_COLUMNS = 16
-_MOST_ONE_HOT_GROUPS = 128
-_ACCELERATOR_STEP_CELLS = 2**25
 _CACHED_CELLS = 2**20
 
 
@@ -55,9 +54,6 @@ def group_sum_of(
     n, d = x.shape
     wanted = 1 << max(0, (_TILE_CELLS // d).bit_length() - 1)
 
-    def at_once() -> Array:
-        return group_sum(term(x, groups), groups, weights, size)
-
     def by_tiles(cells: Array, count: int) -> Array:
         def add(total: Array, start: Array) -> tuple[Array, None]:
             rows, own, shares, places = jax.tree.map(
@@ -68,28 +64,22 @@ def group_sum_of(
 
         return lax.scan(add, jnp.zeros_like(leading(x), shape=(count, d)), jnp.arange(0, n, wanted))[0]
 
-    if n % wanted or n < 8 * wanted:
-        return at_once()
-    return lax.platform_dependent(cpu=lambda: _in_lanes(by_tiles, groups, size), default=at_once)
+    def on_cpu() -> Array:
+        if n % wanted or n < 8 * wanted:
+            return scatter_sum(term(x, groups) * weights[:, None], groups, size)
+        return _in_lanes(by_tiles, groups, size)
+
+    return lax.platform_dependent(cpu=on_cpu, default=lambda: dealing.group_sum_of(term, x, groups, weights, size))
 
 
 def group_sum(
     values: Float[Array, "n d"], groups: Int[Array, " n"], weights: Float[Array, " n"], size: int
 ) -> Float[Array, "size d"]:
-    """Weighted sums of the rows in each group."""
-
-    def by_scatter() -> Array:
-        return scatter_sum(values * weights[:, None], groups, size)
-
-    def by_product() -> Array:
-        # As in a scatter, a row of no group counts for nothing even if it is not finite.
-        grouped = jnp.where((groups < size)[:, None], values, 0)
-        return product_in_lanes(jax.nn.one_hot(groups, size, dtype=values.dtype) * weights[:, None], grouped)
-
-    if size > _MOST_ONE_HOT_GROUPS:
-        return by_scatter()
-    # On a GPU, a scatter into few bins serialises on atomic additions.
-    return lax.platform_dependent(cpu=by_scatter, default=by_product)
+    """Weighted sums of the rows in each group. A row of no group counts for nothing, even if it is not finite."""
+    return lax.platform_dependent(
+        cpu=lambda: scatter_sum(values * weights[:, None], groups, size),
+        default=lambda: dealing.group_sum_of(lambda rows, _: leading(rows), values, groups, weights, size),
+    )
 
 
 def group_max(values: Shaped[Array, " n"], groups: Int[Array, " n"], size: int) -> Shaped[Array, " size"]:
@@ -101,16 +91,16 @@ def group_max(values: Shaped[Array, " n"], groups: Int[Array, " n"], size: int) 
     def by_mask() -> Array:
         return jnp.where(jax.nn.one_hot(groups, size, dtype=bool, axis=0), values[None], -1).max(1)
 
-    return by_scatter() if size > _MOST_ONE_HOT_GROUPS else lax.platform_dependent(cpu=by_scatter, default=by_mask)
+    return by_scatter() if size > dealing.FEW_GROUPS else lax.platform_dependent(cpu=by_scatter, default=by_mask)
 
 
 def column_max(x: Float[Array, "k size"]) -> Float[Array, " size"]:
     """A CPU reduces a leading axis slowly, so long rows are compared one after another."""
 
-    def in_turn() -> Array:
+    def by_rows() -> Array:
         return lax.scan(lambda largest, row: (jnp.maximum(largest, row), None), x[0], x[1:])[0]
 
-    return x.max(0) if x.shape[1] < _TILE_CELLS else lax.platform_dependent(cpu=in_turn, default=lambda: x.max(0))
+    return x.max(0) if x.shape[1] < _TILE_CELLS else lax.platform_dependent(cpu=by_rows, default=lambda: x.max(0))
 
 
 def group_gram(x: Real, centres: Wide, groups: Int[Array, " n"], weights: Float[Array, " n"]) -> Float[Array, "k d d"]:
@@ -122,10 +112,10 @@ def group_gram(x: Real, centres: Wide, groups: Int[Array, " n"], weights: Float[
     if k == 1:
         return careful_gram(difference(x, centres), weights)[None]
     tile = min(128 if d <= 128 else 256, max(8, 1 << (n // k).bit_length() >> 1))
-    cached, at_once = (max(1, cells // (d * max(d, tile))) for cells in (_TILE_CELLS, _ACCELERATOR_STEP_CELLS))
+    cached = max(1, _TILE_CELLS // (d * max(d, tile)))
     return lax.platform_dependent(
         cpu=lambda: _tiled_gram(x, centres, groups, weights, _rank_by_counting(groups, k), tile, cached),
-        default=lambda: _tiled_gram(x, centres, groups, weights, rank_among_equals(groups), tile, at_once),
+        default=lambda: dealing.group_gram(x, centres, groups, weights),
     )
 
 
@@ -184,7 +174,30 @@ def rank_among_equals(*keys: Int[Array, " n"]) -> Int[Array, " n"]:
 def over_classes(score: Callable[[Any], Float[Array, " n"]], parameters: Any, cells: int) -> Float[Array, "n k"]:
     """Score each class in turn where all at once, at `cells` numbers each, would leave the cache."""
     at_once = cells * len(jax.tree.leaves(parameters)[0]) <= _CACHED_CELLS
-    return (jax.vmap(score)(parameters) if at_once else lax.map(score, parameters)).T
+    return (jax.vmap(score)(parameters) if at_once else in_turn(score, parameters, cells)).T
+
+
+def in_turn(function: Callable[[Any], Any], stack: Any, cells: int) -> Any:
+    """`lax.map`, where a member needs `cells` numbers. An accelerator takes many at each step."""
+    members = len(jax.tree.leaves(stack)[0])
+    steps = -(-members * cells // dealing.STEP_CELLS)
+    if steps >= members:
+        return lax.map(function, stack)
+    # Jitted, so that one trace serves both platforms.
+    function = jax.jit(function)
+    return lax.platform_dependent(
+        cpu=lambda: lax.map(function, stack), default=lambda: _in_steps(function, stack, steps)
+    )
+
+
+def _in_steps(function: Callable[[Any], Any], stack: Any, steps: int) -> Any:
+    """The last member fills up the last step, as a shorter one would be compiled apart."""
+    members = len(jax.tree.leaves(stack)[0])
+    if steps == 1:
+        return jax.vmap(function)(stack)
+    chosen = jnp.minimum(jnp.arange(members + -members % steps), members - 1).reshape(steps, -1)
+    results = lax.map(lambda some: jax.vmap(function)(take_rows(stack, some)), chosen)
+    return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:])[:members], results)
 
 
 def lookup_sum(

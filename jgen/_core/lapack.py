@@ -100,8 +100,6 @@ def count_below(
     diagonal: Float[Array, "k d"], subdiagonal: Float[Array, "k d_less_1"], bounds: Float[Array, "b k"]
 ) -> Int[Array, "b k"]:
     """How many eigenvalues of each `tridiagonal` form lie below each bound: its negative pivots, after Sylvester."""
-    if diagonal.shape[-1] < WIDE:
-        return (diagonal[None] < bounds[..., None]).sum(-1, dtype=jnp.int32)
 
     def eliminate(pivot: Array, column: tuple[Array, Array]) -> tuple[Array, Array]:
         value, coupling = column
@@ -109,7 +107,18 @@ def count_below(
         return pivot, pivot < 0
 
     columns = diagonal.T, jnp.pad(subdiagonal.T, ((1, 0), (0, 0)))[:, None]
-    return lax.scan(eliminate, jnp.ones_like(bounds), columns)[1].sum(0, dtype=jnp.int32)
+    return down_the_diagonal(eliminate, jnp.ones_like(bounds), columns).sum(0, dtype=jnp.int32)
+
+
+def down_the_diagonal(eliminate: Callable[[Any, Any], tuple[Any, Any]], start: Any, columns: Any) -> Any:
+    """The outputs of a scan over a `tridiagonal` form. Where that holds eigenvalues, no column waits for another."""
+
+    def at_once() -> Any:
+        return jax.vmap(lambda column: eliminate(start, column)[1])(columns)
+
+    if len(columns[0]) < WIDE:
+        return at_once()
+    return lax.platform_dependent(cpu=lambda: lax.scan(eliminate, start, columns)[1], default=at_once)
 
 
 @jax.custom_jvp

@@ -23,17 +23,33 @@ _LANE_LENGTH = 2048
 
 def gram(rows: Float[Array, "*batch n d"], weights: Float[Array, "*batch n"]) -> Float[Array, "*batch d d"]:
     """Σ weight × row rowᵀ."""
-    factors = rows * weights[..., None], rows
     if rows.ndim > 2 or len(rows) <= _LANE_LENGTH:
-        return _symmetric_product(*factors)
-    return lax.platform_dependent(*factors, cpu=_symmetric_product, default=product_in_lanes)
+        return _plain_gram(rows, weights)
+    return lax.platform_dependent(rows, weights, cpu=_plain_gram, default=gram_in_lanes)
 
 
-def product_in_lanes(a: Float[Array, "n i"], b: Float[Array, "n j"]) -> Float[Array, "i j"]:
-    """aᵀb as a sum of short products. One long float32 accumulation would drift, and occupy few cores."""
-    length = min(len(a), max(_LANE_LENGTH, b.shape[1]))
-    a, b = (jnp.pad(part, ((0, -len(part) % length), (0, 0))).reshape(-1, length, part.shape[1]) for part in (a, b))
-    return einsum("lni,lnj->lij", a, b).sum(0)
+def _plain_gram(rows: Float[Array, "*batch n d"], weights: Float[Array, "*batch n"]) -> Float[Array, "*batch d d"]:
+    return _symmetric_product(rows * weights[..., None], rows)
+
+
+@jax.custom_jvp
+def gram_in_lanes(rows: Float[Array, "n d"], weights: Float[Array, " n"]) -> Float[Array, "d d"]:
+    """A sum of short products, as one long float32 accumulation would drift and occupy few cores.
+
+    With the root of its weight in each row, both factors are one array. Panels above the diagonal are copied.
+    """
+    n, d = rows.shape
+    length, count = min(n, max(_LANE_LENGTH, d)), min(4, max(1, d // (2 * WIDE)))
+    scaled = jnp.pad(rows * jnp.sqrt(weights)[:, None], ((0, -n % length), (0, 0))).reshape(-1, length, d)
+    panels = jnp.array_split(scaled, count, 2)
+    lower = [[matmul(a.mT, b).sum(0) for b in panels[: i + 1]] for i, a in enumerate(panels)]
+    return jnp.block([[lower[i][j] if j <= i else lower[j][i].T for j in range(count)] for i in range(count)])
+
+
+@gram_in_lanes.defjvp
+def _gram_in_lanes_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    # A root has no derivative at a weight of zero.
+    return gram_in_lanes(*primals), jax.jvp(_plain_gram, primals, tangents)[1]
 
 
 def _symmetric_product(a: Float[Array, "*batch n d"], b: Float[Array, "*batch n d"]) -> Float[Array, "*batch d d"]:

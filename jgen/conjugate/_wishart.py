@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jgen._core.lapack import down_the_diagonal
 from jgen._core.special import log_rising
 
 # A prior far below one row's worth need only be weak enough, so the grid is coarse there.
@@ -81,7 +82,7 @@ def best_strength(
     ones = jnp.ones_like(diagonal, shape=more.shape)
     start: tuple[Array, ...] = ones, ones[:1], ones
     columns: tuple[Array, ...] = diagonal.T[:, None], jnp.pad(subdiagonal.T, ((1, 0), (0, 0)))[:, None], offsets
-    terms, unit_pivots = lax.scan(eliminate, start, columns)[1]
+    terms, unit_pivots = down_the_diagonal(eliminate, start, columns)
     evidence = jnp.where(m[:, 0] >= least, jnp.where(kept[:, None], terms, 0).sum(0), -jnp.inf)
     # Rounding must not choose along a plateau. Where the data say nothing, one pseudo-observation wins.
     best = jnp.argmax(evidence + jnp.where(added.sum() > 0, _TIE_BREAK * powers, -abs(powers)))

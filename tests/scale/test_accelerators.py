@@ -10,7 +10,7 @@ import pytest
 from jax import lax
 
 import jgen
-from jgen._core import kernels, linalg, products
+from jgen._core import dealing, kernels, linalg, products
 from jgen._core.wide import widen
 from tests.scale.cases import CLASSES, every_family, every_input, gaussian_rows
 
@@ -119,7 +119,7 @@ def test_group_maxima(run, grouped):
 
 @pytest.mark.parametrize("step_cells", [2**12, 2**25], ids=["several steps", "one step"])
 def test_scatter_matrices(run, grouped, monkeypatch, step_cells):
-    monkeypatch.setattr(kernels, "_ACCELERATOR_STEP_CELLS", step_cells)
+    monkeypatch.setattr(dealing, "STEP_CELLS", step_cells)
     groups, weights, shares = grouped
     centres = np.full((4, 4), 50, np.float32) + np.arange(4, dtype=np.float32)[:, None]
     deviations = X.astype(np.float64)[None] - centres[:, None]

@@ -13,7 +13,7 @@ from jgen._classifiers.summary import Widths
 from jgen._core.checks import transforming
 from jgen._core.errors import DataError
 from jgen._driver.data.labels import read_labels, read_weights
-from jgen._driver.rows.base import Rows, block_rows
+from jgen._driver.rows.base import Rows, resident_block_rows
 from jgen._driver.rows.device import DeviceRows
 from jgen._driver.rows.host import HostRows
 from jgen._driver.rows.placement import fetch, spread_of
@@ -42,7 +42,11 @@ class Dataset:
         """`fixed_cells` are the numbers that each block costs, and `output_cells` each row beyond itself."""
         if not transforming() and not self.on_devices():
             return self.on_host(fixed_cells, output_cells)
-        sources, size = jax.tree.leaves(self.x), block_rows(self.row_cells(output_cells), fixed_cells)
+        return self.whole(fixed_cells, output_cells)
+
+    def whole(self, fixed_cells: int, output_cells: int = 0) -> Rows:
+        """The rows as the argument of one program."""
+        sources = jax.tree.leaves(self.x)
         dense = [source.array for source in sources if isinstance(source, Dense)]
         spread = spread_of([*dense, self.y, self.weights], self.num_rows)
         if spread is not None and len(dense) < len(sources):
@@ -54,6 +58,8 @@ class Dataset:
             spread = None
         x = jax.tree.map(lambda source: source.whole(self.dtype), self.x)
         arrays = x, self._device_labels(), None if self.weights is None else jnp.asarray(self.weights, self.dtype)
+        share = -(-self.num_rows // (spread.shares if spread else 1))
+        size = resident_block_rows(share, self.row_cells(output_cells), fixed_cells)
         if spread is not None:
             return ShardedRows(arrays, self.num_rows, size, spread)
         return DeviceRows(Block(*arrays, np.array([0, self.num_rows], np.int32)), self.num_rows, size)  # type: ignore[arg-type]

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Shaped
+from jaxtyping import Array, Bool, Int, Shaped
 
 from jgen._classifiers.block import SOFT_LABEL_TOLERANCE
 from jgen._core.checks import is_traced
@@ -58,9 +59,9 @@ def read_labels(y: Any, weights: Any, num_rows: int, num_classes: int | None) ->
 
 def _checked_hard(y: Any, weights: Any, num_classes: int | None) -> tuple[Any, int]:
     limit = num_classes or MOST_CLASSES
-    if _passes_on_device(_sound_labels, y):
+    if not isinstance(y, np.ndarray):
         with jax.core.eval_context():
-            if (largest := int(y.max())) < limit:
+            if 0 <= (largest := int(_largest_label(y))) < limit:
                 return y, int(num_classes or largest + 1)
     values = fetch(y)
     if values.dtype.kind in "biu" and values.min(initial=0) >= 0 and (largest := int(values.max(initial=0))) < limit:
@@ -85,8 +86,11 @@ def _sound_weights(weights: Any) -> Any:
     return (weights >= 0) & (weights < np.inf)
 
 
-def _sound_labels(y: Shaped[Array, " n"]) -> Bool[Array, " n"]:
-    return (y >= 0) & (y == y.astype(np.int32).astype(y.dtype))
+@jax.jit
+def _largest_label(y: Shaped[Array, " n"]) -> Int[Array, ""]:
+    """Or −1 if any label is invalid. One number means one wait for the device."""
+    labels = y.astype(np.int32)
+    return jnp.where(((labels >= 0) & (y == labels.astype(y.dtype))).all(), labels.max(), -1)
 
 
 def _sound_soft_labels(y: Shaped[Array, "n k"]) -> Bool[Array, " n"]:

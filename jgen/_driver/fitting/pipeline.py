@@ -22,7 +22,7 @@ from jgen._driver.fitting import by_class, hosts
 from jgen._driver.fitting.digits import summarize_traced, summary_kernel, with_enough_digits
 from jgen._driver.fitting.estimating import asks_for_care, estimate_once
 from jgen._driver.models import Classifier
-from jgen._driver.rows.base import Kernel, Rows, kernel, merge_totals
+from jgen._driver.rows.base import Kernel, Rows, accelerator_cells, kernel, merge_totals
 from jgen._driver.rows.host import HostRows
 from jgen._families.base import Family, Input, Method, inputs_of
 from jgen.conjugate import Dirichlet
@@ -115,6 +115,9 @@ def reduce_data(data: Dataset, summarize: Kernel) -> Summary:
     cells, class_cells = summary_cells(data)
     rows = data.rows(cells)
     if isinstance(rows, HostRows) and by_class.suits(rows, class_cells, cells, data.num_classes):
+        # An accelerator with room for all the rows sorts them itself.
+        if 8 * data.num_rows * data.row_cells(0) <= accelerator_cells():
+            return data.whole(cells).reduce(summarize)
         return by_class.summarize_by_class(summarize, rows, class_cells, data.num_classes)
     return rows.reduce(summarize)
 

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Any
 
 import jax
@@ -18,10 +19,12 @@ Kernel = Callable[..., Any]
 """A function of a `Block`, made by `kernel`."""
 
 # In numbers. A CPU block fits the cache; an accelerator's must hide the cost of launching it.
-_CPU_BLOCK, _ACCELERATOR_BLOCK, _LARGEST_BLOCK = 2**20, 2**25, 2**25
+_CPU_BLOCK, _ACCELERATOR_BLOCK, _LARGEST_BLOCK = 2**20, 2**23, 2**25
 # There, even a narrow row brings a one-hot row of classes with it.
 _LEAST_ACCELERATOR_ROW = 32
-_IN_FLIGHT = 2**25
+_CPU_IN_FLIGHT, _ACCELERATOR_IN_FLIGHT = 2**25, 2**27
+# Work on a block needs room for several copies of it. Flat indices into it must fit in int32.
+_BLOCKS_IN_MEMORY, _LARGEST_RESIDENT_BLOCK = 48, 2**30
 
 
 @jax.tree_util.register_pytree_node_class
@@ -51,9 +54,25 @@ def block_rows(row_cells: int, fixed_cells: int) -> int:
     return max(8, round_up(2 * cells // (3 * max(1, row_cells))))
 
 
+def resident_block_rows(num_rows: int, row_cells: int, fixed_cells: int) -> int:
+    """`block_rows` for rows that need no copying. An accelerator takes equal blocks, as large as it has room for."""
+    if not (room := accelerator_cells()):
+        return block_rows(row_cells, fixed_cells)
+    cells = min(max(room // _BLOCKS_IN_MEMORY, 2 * fixed_cells), _LARGEST_RESIDENT_BLOCK)
+    blocks = -(-num_rows * max(row_cells, _LEAST_ACCELERATOR_ROW) // cells)
+    return -(-num_rows // blocks)
+
+
+@cache
+def accelerator_cells() -> int:
+    """How many float32 numbers JAX may keep on one accelerator, or 0 if that is unknown or there is none."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0) // 4
+
+
 def affordable_workers(block_cells: int) -> int:
     """How many blocks to work on at once: one a device, or as many as the cores and the memory allow."""
-    return max(1, len(shared_devices.get()), min(MOST_WORKERS, _IN_FLIGHT // block_cells))
+    in_flight = _CPU_IN_FLIGHT if jax.default_backend() == "cpu" else _ACCELERATOR_IN_FLIGHT
+    return max(1, len(shared_devices.get()), min(MOST_WORKERS, in_flight // block_cells))
 
 
 class Rows(abc.ABC):

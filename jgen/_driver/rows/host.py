@@ -9,7 +9,16 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jgen._classifiers.block import Block
-from jgen._driver.rows.base import Kernel, Rows, affordable_workers, block_rows, map_block, merge_totals, run_block
+from jgen._driver.rows.base import (
+    Kernel,
+    Rows,
+    accelerator_cells,
+    affordable_workers,
+    block_rows,
+    map_block,
+    merge_totals,
+    run_block,
+)
 from jgen._driver.rows.progress import tracked
 from jgen._driver.rows.sources import Selection
 from jgen._driver.rows.staging import aligned, padded, round_up
@@ -119,6 +128,7 @@ class HostRows(Rows):
                 if self.size > _FEW_ROWS
                 else self.size
             )
-        if self.num_rows * sum(source.row_cells for source in jax.tree.leaves(self.x)) <= _RESIDENT:
+        room = max(_RESIDENT, accelerator_cells() // 8)
+        if self.num_rows * sum(source.row_cells for source in jax.tree.leaves(self.x)) <= room:
             self.resident = list(in_order(lambda start: jax.device_put(self.block(start)), self.starts, self.workers))
         return self

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from jgen._core.control import most_in_batch
 from jgen._core.entries import dot, over_missing
 from jgen._core.float64 import precision_of
-from jgen._core.kernels import over_classes
+from jgen._core.kernels import in_turn, over_classes
 from jgen._core.linalg import Whitening
 from jgen._core.products import matmul, squared_norms
 from jgen._core.scaling import scaled
@@ -154,9 +154,10 @@ class TiedDensity(GaussianDensity):
             return over_classes(lambda mean: ((whitened - mean[None]) ** 2).sum(1), self.whitened_means, whitened.size)
 
         def from_each_mean() -> Array:
-            return lax.map(
+            return in_turn(
                 lambda mean: (matmul(difference(self.scaled(x), mean[None]), self.whitening.T) ** 2).sum(1),
                 self.locations,
+                leading(x).size,
             ).T
 
         # A class very far from the centre would lose its digits to that distance.

@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jgen._core.control import most_in_batch
+from jgen._core.kernels import in_turn
 from jgen._core.lapack import count_below, smooth_eigh, tridiagonal
 from jgen._core.linalg import diagonal, independent_columns, is_wide_stack, rank_tolerance
 from jgen._core.products import matmul
@@ -78,8 +79,8 @@ def by_evidence(scatters: Float[Array, "k d d"], free: Float[Array, " k"], targe
     def spectrum(pair: tuple[Array, Array]) -> tuple[Array, Array]:
         return tridiagonal(target.relative(*pair))
 
-    pairs = scatters, target.deviations
-    main, sub = lax.map(spectrum, pairs) if is_wide_stack(scatters) else jax.vmap(spectrum)(pairs)
+    pairs, cells = (scatters, target.deviations), _cells_of_each(scatters)
+    main, sub = in_turn(spectrum, pairs, cells) if is_wide_stack(scatters) else jax.vmap(spectrum)(pairs)
     kept, noise = target.kept, target.noise(scatters)
     zeros = count_below(main, sub, noise[None])[0]
 
@@ -99,7 +100,7 @@ def by_evidence(scatters: Float[Array, "k d d"], free: Float[Array, " k"], targe
     singular, doubtful = lacks_rank(kept), lacks_rank(kept[None] & (diagonal(scatters) > 0))
     if not quick:
         # Beside an unlike target, a small eigenvalue can pass for noise. A class's own correlations tell.
-        singular = lax.map(is_singular, (scatters, singular))
+        singular = in_turn(is_singular, (scatters, singular), cells)
     least = singular.any().astype(n.dtype) * STRENGTH_WITHOUT_SPREAD
     m, evidence = _wishart.best_strength(main, sub, n, kept.sum(), least)
     # The eigenvalues λ at which λ / n is just so many times the posterior mean, (λ + m) / (n + m).
@@ -135,7 +136,13 @@ def prior_scale(
 
         return lax.cond(most_in_batch(far), bounded, lambda: m * matrix)
 
-    return lax.map(for_class, (scatters, free, target.deviations, target.errors(scatters), choice.far))
+    classes = scatters, free, target.deviations, target.errors(scatters), choice.far
+    return in_turn(for_class, classes, _cells_of_each(scatters))
+
+
+def _cells_of_each(scatters: Float[Array, "k d d"]) -> int:
+    """A decomposition needs room for a few matrices."""
+    return 4 * scatters.shape[-1] ** 2
 
 
 def chance_ratio(rows: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
