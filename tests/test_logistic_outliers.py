@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 
 import jgen
 import jgen.sklearn
-from jgen._driver.logistic import finishing
+from jgen._logistic import finishing
 from tests.logistic_reference import ROWS, SPOILERS, draw, log_loss, optimum, penalty_of, sentinel_rows
 
 pytestmark = pytest.mark.filterwarnings("error::jgen.ConvergenceWarning")

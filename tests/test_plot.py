@@ -14,7 +14,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import jgen
 from jgen import plot
-from jgen._driver.validation.metrics import Calibration
+from jgen._prediction.metrics import Calibration
 from jgen.conjugate import Beta, Dirichlet, Gamma, Normal, NormalInverseWishart
 
 Y = np.repeat([0, 1, 2], 20)

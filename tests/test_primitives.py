@@ -9,9 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
 
 import jgen
-from jgen._core import linalg, products, rowwise
-from jgen._core.special import log_rising
-from jgen._driver.rows.workers import one_blas_thread
+from jgen._data.rows.workers import one_blas_thread
+from jgen._numerics import linalg
+from jgen._numerics.platform import products, rowwise
+from jgen._numerics.special import log_rising
 from tests.research import references
 from tests.test_gaussian import by_the_evidence
 

@@ -19,10 +19,10 @@ from jgen._cli.advice import for_the_command
 from jgen._cli.interrupts import unwinding
 from jgen._cli.reports import note
 from jgen._cli.text import counted
-from jgen._core.errors import DataError
-from jgen._driver.rows.progress import tracked
-from jgen._driver.storage import replacing
+from jgen._data.rows.progress import tracked
+from jgen._data.storage import replacing
 from jgen._files import load, save
+from jgen._numerics.errors import DataError
 from jgen._tables.assessment import Scores, cross_validate, split
 from jgen._tables.cells import Batch, Kind, missing_rows, num_rows
 from jgen._tables.classifier import TableClassifier
@@ -32,9 +32,9 @@ from jgen._tables.fitting import fit_table
 from jgen._tables.kinds import Reading
 from jgen._tables.labels import Labelled, count_classes
 from jgen._tables.merging import merge_tables
+from jgen._tables.options import Recipe, suitable
 from jgen._tables.paths import COMPRESSIONS, PARQUET, is_npy
 from jgen._tables.predictions import write_csv, write_parquet
-from jgen._tables.recipe import Recipe, suitable
 
 _PICTURES = (".png", ".svg", ".pdf")
 

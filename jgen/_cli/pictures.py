@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from jgen._cli.interrupts import unwinding
 from jgen._cli.reports import Results
-from jgen._driver.storage import replacing
+from jgen._data.storage import replacing
 from jgen._tables.assessment import Scores
 from jgen.plot._scores import draw_calibration, draw_confusion
 from jgen.plot._style import ACCENT

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jgen._core.checks import Faults, finite, positive
-from jgen._core.entries import Entries, Tiles, dot, may_hold_non_finite, over_missing, values_of, with_values
-from jgen._core.members import Members
-from jgen._core.statistics import Setting
-from jgen._families.base import Density, Family, Input, Method
+from jgen._families.contract import Density, Family, Input, Method
 from jgen._families.discrete import LogTable, broadcast_prior, log_prior_at, no_estimate, point_estimate, without_noise
+from jgen._numerics.checks import Faults, finite, positive
+from jgen._numerics.entries import Entries, Tiles, dot, may_hold_non_finite, over_missing, values_of, with_values
+from jgen._numerics.members import Members
+from jgen._numerics.statistics import Setting
 from jgen.conjugate import Beta
 
 

@@ -12,12 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jgen._core.checks import Faults, positive
-from jgen._core.kernels import lookup_sum
-from jgen._core.members import Members
-from jgen._core.statistics import Statistic, take_classes
-from jgen._core.wide import Wide, widen
-from jgen._families.base import Density, Family, Input, Method
+from jgen._families.contract import Density, Family, Input, Method
 from jgen._families.discrete import (
     LogTable,
     broadcast_prior,
@@ -28,6 +23,11 @@ from jgen._families.discrete import (
     point_estimate,
     updated,
 )
+from jgen._numerics.checks import Faults, positive
+from jgen._numerics.members import Members
+from jgen._numerics.platform.kernels import lookup_sum
+from jgen._numerics.statistics import Statistic, take_classes
+from jgen._numerics.wide import Wide, widen
 from jgen.conjugate import Dirichlet
 
 Levels = tuple[int, ...]

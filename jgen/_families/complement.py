@@ -6,13 +6,13 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.checks import Faults
-from jgen._core.entries import Entries, dot, over_observed
-from jgen._core.members import Members
-from jgen._core.special import divide
-from jgen._families.base import Density, Family, Input, Method
+from jgen._families.contract import Density, Family, Input, Method
 from jgen._families.discrete import broadcast_prior, point_estimate
 from jgen._families.multinomial import Multinomial
+from jgen._numerics.checks import Faults
+from jgen._numerics.entries import Entries, dot, over_observed
+from jgen._numerics.members import Members
+from jgen._numerics.special import divide
 from jgen.conjugate import Dirichlet
 
 

@@ -11,11 +11,11 @@ from jax import lax
 from jax.scipy.special import xlogy
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jgen._core.checks import Faults
-from jgen._core.entries import Entries, may_hold_non_finite, values_of
-from jgen._core.kernels import column_max
-from jgen._core.special import divide, log
-from jgen._families.base import Method
+from jgen._families.contract import Method
+from jgen._numerics.checks import Faults
+from jgen._numerics.entries import Entries, may_hold_non_finite, values_of
+from jgen._numerics.platform.kernels import column_max
+from jgen._numerics.special import divide, log
 from jgen.conjugate import Dirichlet
 
 MISSING_CODE = -1

@@ -15,12 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jgen._core.checks import Faults, positive
-from jgen._core.entries import Entries, collect_rows, columns_of, lagged, row_sums, spread_rows, values_of
-from jgen._core.kernels import lookup_sum, over_classes, rank_among_equals
-from jgen._core.members import Members
-from jgen._core.statistics import MOST_CELLS
-from jgen._families.base import Density, DensityGivenLength, Family, Input, Method
+from jgen._families.contract import Density, DensityGivenLength, Family, Input, Method
 from jgen._families.discrete import (
     LogTable,
     broadcast_prior,
@@ -31,6 +26,11 @@ from jgen._families.discrete import (
     point_estimate,
     updated,
 )
+from jgen._numerics.checks import Faults, positive
+from jgen._numerics.entries import Entries, collect_rows, columns_of, lagged, row_sums, spread_rows, values_of
+from jgen._numerics.members import Members
+from jgen._numerics.platform.kernels import lookup_sum, over_classes, rank_among_equals
+from jgen._numerics.statistics import MOST_CELLS
 from jgen.conjugate import Dirichlet
 
 

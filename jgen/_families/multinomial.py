@@ -6,11 +6,7 @@ from typing import Any
 import jax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jgen._core.checks import Faults, positive
-from jgen._core.entries import Entries, dot, log_factorial, over_observed, row_sums, sum_terms, values_of, zero_missing
-from jgen._core.members import Members
-from jgen._core.special import log_rising
-from jgen._families.base import Density, DensityGivenLength, Family, Input, Method
+from jgen._families.contract import Density, DensityGivenLength, Family, Input, Method
 from jgen._families.discrete import (
     LogTable,
     broadcast_prior,
@@ -21,6 +17,19 @@ from jgen._families.discrete import (
     point_estimate,
     updated,
 )
+from jgen._numerics.checks import Faults, positive
+from jgen._numerics.entries import (
+    Entries,
+    dot,
+    log_factorial,
+    over_observed,
+    row_sums,
+    sum_terms,
+    values_of,
+    zero_missing,
+)
+from jgen._numerics.members import Members
+from jgen._numerics.special import log_rising
 from jgen.conjugate import Dirichlet
 
 

@@ -8,8 +8,17 @@ import jax.numpy as jnp
 from jax.scipy.special import xlogy
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jgen._core.checks import Faults, positive
-from jgen._core.entries import (
+from jgen._families.contract import Density, Family, Input, Method
+from jgen._families.discrete import (
+    LogTable,
+    broadcast_prior,
+    count_faults,
+    may_have_count_faults,
+    no_estimate,
+    without_noise,
+)
+from jgen._numerics.checks import Faults, positive
+from jgen._numerics.entries import (
     Entries,
     dot,
     log_factorial,
@@ -20,18 +29,9 @@ from jgen._core.entries import (
     values_of,
     zero_missing,
 )
-from jgen._core.members import Members
-from jgen._core.special import divide, log_rising
-from jgen._core.wide import take_rows
-from jgen._families.base import Density, Family, Input, Method
-from jgen._families.discrete import (
-    LogTable,
-    broadcast_prior,
-    count_faults,
-    may_have_count_faults,
-    no_estimate,
-    without_noise,
-)
+from jgen._numerics.members import Members
+from jgen._numerics.special import divide, log_rising
+from jgen._numerics.wide import take_rows
 from jgen.conjugate import Gamma
 
 _NEARLY_NORMAL_FROM = 1e4

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.members import Members
-from jgen._families.base import Density, Family, Method, Reader
+from jgen._families.contract import Density, Family, Method, Reader
+from jgen._numerics.members import Members
 
 
 class ProductDensity(Density):

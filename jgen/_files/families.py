@@ -4,16 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jgen._core.wide import Wide
-from jgen._families.base import Family
 from jgen._families.bernoulli import Bernoulli
 from jgen._families.categorical import Categorical
+from jgen._families.contract import Family
 from jgen._families.gaussian import Gaussian
 from jgen._families.markov import Markov
 from jgen._families.multinomial import Multinomial
 from jgen._families.poisson import Poisson
 from jgen._families.product import Product
 from jgen._files.tensors import Folder, known
+from jgen._numerics.wide import Wide
 from jgen.conjugate import NormalInverseWishart
 
 

@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from jgen._core.errors import DataError
-from jgen._driver import storage
-from jgen._driver.storage import FilePath
+from jgen._data import storage
+from jgen._data.storage import FilePath
 from jgen._files import models
 from jgen._files.tensors import UnknownError, known
+from jgen._numerics.errors import DataError
 
 _HEADER_KEYS = ("dtype", "family", "kind", "metadata", "method", "summary", "table")
 

@@ -5,17 +5,18 @@ from typing import Any, get_args
 import jax
 import numpy as np
 
-from jgen._classifiers.logistic.rule import LinearRule
-from jgen._classifiers.summary import Summary
-from jgen._core.checks import is_traced
-from jgen._core.float64 import precision_of
-from jgen._core.wide import Wide
-from jgen._driver.fitting.pipeline import estimate
-from jgen._driver.models import Classifier, LogisticClassifier
-from jgen._driver.storage import Arrays
-from jgen._families.base import Method
+from jgen._data.storage import Arrays
+from jgen._families.contract import Method
 from jgen._files import families, summaries
 from jgen._files.tensors import Folder, UnknownError, known
+from jgen._generative.model import Classifier
+from jgen._generative.pipeline import estimate
+from jgen._generative.summary import Summary
+from jgen._logistic.model import LogisticClassifier
+from jgen._logistic.steps.rule import LinearRule
+from jgen._numerics.checks import is_traced
+from jgen._numerics.platform.float64 import precision_of
+from jgen._numerics.wide import Wide
 from jgen.conjugate import Dirichlet
 
 Storable = Classifier | LogisticClassifier | Summary

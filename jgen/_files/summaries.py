@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from jgen._classifiers.migration import upgraded
-from jgen._classifiers.summary import Summary, Widths, kind_of
-from jgen._core.moments import Moments
-from jgen._core.statistics import Setting
-from jgen._core.wide import Wide
-from jgen._families.base import Family
 from jgen._families.categorical import LevelCounts
+from jgen._families.contract import Family
 from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._families.markov import Markov
 from jgen._families.product import Product
 from jgen._files.families import SCHEMAS, not_built_in
 from jgen._files.tensors import Folder, known
+from jgen._generative.summary import Summary, Widths, kind_of
+from jgen._migration.statistics import upgraded
+from jgen._numerics.moments import Moments
+from jgen._numerics.statistics import Setting
+from jgen._numerics.wide import Wide
 
 Keys = tuple[str, ...]
 

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jgen._core.wide import Wide
-from jgen._driver.storage import Arrays
+from jgen._data.storage import Arrays
+from jgen._numerics.wide import Wide
 
 Shape = tuple[int | None, ...]
 """None stands for any length."""

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Int
 
-from jgen._driver.validation.metrics import Calibration
+from jgen._prediction.metrics import Calibration
 from jgen._tables.cells import Batch, coded, num_rows, select
 from jgen._tables.classifier import TableClassifier
 from jgen._tables.fitting import fit_table
 from jgen._tables.kinds import Reading
 from jgen._tables.labels import in_order, with_labels
-from jgen._tables.recipe import Recipe
+from jgen._tables.options import Recipe
 from jgen._tables.spool import Spool
 from jgen._tables.vocabulary import Vocabulary, encode, extend, numbered
 

@@ -8,14 +8,15 @@ from typing import Any, get_args
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from jgen._core.errors import DataError
-from jgen._driver.models import Classifier, LogisticClassifier
+from jgen._generative.model import Classifier
+from jgen._logistic.model import LogisticClassifier
+from jgen._numerics.errors import DataError
 from jgen._tables.cells import Batch, Kind, num_rows
 from jgen._tables.design import Design
 from jgen._tables.encoder import Encoder
 from jgen._tables.frames import read_frame
 from jgen._tables.kinds import Reading
-from jgen._tables.recipe import Recipe
+from jgen._tables.options import Recipe
 from jgen._tables.spelling import USUAL_MISSING
 from jgen._tables.vocabulary import numbered
 from jgen._tables.words import TextVersion

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jgen._classifiers.contrast import association, correlation_ratio
-from jgen._driver.models import Classifier
+from jgen._generative.contrast import association, correlation_ratio
+from jgen._generative.model import Classifier
 from jgen._tables.classifier import TableClassifier
 
 _MOST_SIGNS = 6

@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from jgen._core.errors import DataError
+from jgen._numerics.errors import DataError
 from jgen._tables.cells import NUMERIC, Batch, Cells, Coded, Kind, coded, num_rows
 from jgen._tables.delimited import Delimited
 from jgen._tables.interpretation import CellError, interpret, numbers

@@ -10,14 +10,14 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
 
-from jgen._core.errors import DataError
-from jgen._families.base import Family
 from jgen._families.categorical import Categorical
+from jgen._families.contract import Family
 from jgen._families.gaussian import Gaussian
 from jgen._families.markov import Markov
 from jgen._families.multinomial import Multinomial
 from jgen._families.poisson import Poisson
 from jgen._families.product import Product
+from jgen._numerics.errors import DataError
 from jgen._tables.cells import NUMERIC, Batch, Kind, as_coded, as_text, coded, missing_rows
 from jgen._tables.kinds import Reading, are_two_levels, two_value_tally
 from jgen._tables.levels import look_alikes, matches, renamed_for, unified

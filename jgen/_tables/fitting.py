@@ -10,21 +10,22 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jgen._classifiers.contrast import column_moments
-from jgen._classifiers.summary import Summary
-from jgen._core.errors import DataError
-from jgen._driver.fitting.incomplete import summarize_incomplete
-from jgen._driver.fitting.pipeline import merge, summarize
-from jgen._driver.logistic.fit import fit_logistic
-from jgen._driver.models import Classifier, LogisticClassifier
-from jgen._driver.streaming.logistic import fit_logistic_stream
-from jgen._families.base import Family
+from jgen._families.contract import Family
+from jgen._generative.contrast import column_moments
+from jgen._generative.incomplete import summarize_incomplete
+from jgen._generative.model import Classifier
+from jgen._generative.pipeline import merge, summarize
+from jgen._generative.summary import Summary
+from jgen._logistic.fit import fit_logistic
+from jgen._logistic.model import LogisticClassifier
+from jgen._logistic.stream import fit_logistic_stream
+from jgen._numerics.errors import DataError
 from jgen._tables.cells import NUMERIC, Batch, coded
 from jgen._tables.classifier import TableClassifier
 from jgen._tables.design import Design
 from jgen._tables.encoder import Encoder
 from jgen._tables.kinds import Reading
-from jgen._tables.recipe import Recipe
+from jgen._tables.options import Recipe
 from jgen._tables.running import Running
 from jgen._tables.spool import Spool
 from jgen._tables.vocabulary import encode

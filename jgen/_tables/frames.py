@@ -6,7 +6,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from jgen._core.errors import DataError
+from jgen._numerics.errors import DataError
 from jgen._tables.cells import NUMERIC, Batch, Cells, Coded, Kind, as_text, code, code_sequences
 from jgen._tables.interpretation import CellError, interpret
 from jgen._tables.kinds import Reading, choose_kinds

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from itertools import islice
 from typing import NamedTuple
 
-from jgen._core.errors import DataError
+from jgen._numerics.errors import DataError
 from jgen._tables.names import tidied
 from jgen._tables.text_file import WRONG_ENCODING, TextFile
 

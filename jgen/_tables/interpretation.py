@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from jaxtyping import Float
 
-from jgen._core.errors import DataError
+from jgen._numerics.errors import DataError
 from jgen._tables.cells import NUMERIC, Cells, Coded, Kind, as_coded, as_text, code_sequences
 from jgen._tables.numerals import in_unit, parse
 from jgen._tables.spelling import Spelling

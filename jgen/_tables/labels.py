@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from jgen._core.errors import DataError
+from jgen._numerics.errors import DataError
 from jgen._tables.cells import Batch, Cells, Coded, as_coded, coded, missing_rows, select
 from jgen._tables.levels import unified
 from jgen._tables.numerals import PLAIN_NUMBER

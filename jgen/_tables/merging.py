@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 import jax
 
-from jgen._driver.models import Classifier
+from jgen._generative.model import Classifier
 from jgen._tables.cells import Kind
 from jgen._tables.classifier import TableClassifier
 from jgen._tables.encoder import Encoder

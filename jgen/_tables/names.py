@@ -4,7 +4,7 @@ import difflib
 import unicodedata
 from collections.abc import Collection, Sequence
 
-from jgen._core.errors import DataError
+from jgen._numerics.errors import DataError
 
 # NUL padding, the zero-width space, marks of direction, and the byte-order mark.
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\ufeff"))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 import duckdb
 import pyarrow as pa
 
-from jgen._core.errors import DataError
+from jgen._numerics.errors import DataError
 
 _SETTINGS = {
     "threads": min(4, os.cpu_count() or 1),

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Float
 
-from jgen._core.errors import DataError
+from jgen._numerics.errors import DataError
 from jgen._tables.cells import Batch, Cells, Coded, code_array
 from jgen._tables.frames import whole_cells
 from jgen._tables.numerals import DecimalMark

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Int
 
-from jgen._classifiers.reindex import Columns, Levels, Move, Symbols, reindex
-from jgen._classifiers.summary import Summary, kind_of
-from jgen._core.float64 import precision_of
+from jgen._generative.reindex import Columns, Levels, Move, Symbols, reindex
+from jgen._generative.summary import Summary, kind_of
+from jgen._numerics.platform.float64 import precision_of
 from jgen._tables.encoder import Encoder
 from jgen._tables.vocabulary import Vocabulary, numbered, positions
 

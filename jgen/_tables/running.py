@@ -8,15 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jgen._classifiers.summary import Summary
-from jgen._core.errors import DataError
-from jgen._driver.fitting.pipeline import estimate, merge, summarize
-from jgen._driver.models import Classifier
+from jgen._generative.model import Classifier
+from jgen._generative.pipeline import estimate, merge, summarize
+from jgen._generative.summary import Summary
+from jgen._numerics.errors import DataError
 from jgen._tables.cells import Batch, coded, missing_rows
 from jgen._tables.encoder import Encoder
 from jgen._tables.labels import in_order, with_labels
 from jgen._tables.levels import renamed_for
-from jgen._tables.recipe import Recipe
+from jgen._tables.options import Recipe
 from jgen._tables.renumbering import adopted
 from jgen._tables.two_valued import converted
 from jgen._tables.vocabulary import Vocabulary, encode, extend, numbered, positions

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from jgen._core.errors import DataError
+from jgen._numerics.errors import DataError
 from jgen._tables.cells import Batch, Cells, Coded
 from jgen._tables.levels import TRUTH_VALUES, canonical
 from jgen._tables.numerals import (

@@ -12,7 +12,7 @@ from typing import TextIO
 
 import pyarrow as pa
 
-from jgen._core.errors import DataError
+from jgen._numerics.errors import DataError
 from jgen._tables.paths import compression_of
 
 WRONG_ENCODING = (

@@ -12,13 +12,13 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jgen._classifiers.reindex import reindex
-from jgen._classifiers.summary import Summary
-from jgen._core.float64 import precision_of
-from jgen._core.moments import Moments
-from jgen._core.wide import Wide
 from jgen._families.categorical import LevelCounts
 from jgen._families.gaussian.statistics import ScaledMoments
+from jgen._generative.reindex import reindex
+from jgen._generative.summary import Summary
+from jgen._numerics.moments import Moments
+from jgen._numerics.platform.float64 import precision_of
+from jgen._numerics.wide import Wide
 from jgen._tables.encoder import Encoder
 from jgen._tables.renumbering import holding, moves
 from jgen._tables.vocabulary import numbered

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jgen._core.checks import is_traced, positive
+from jgen._numerics.checks import is_traced, positive
 from jgen.conjugate._data import observations, stacked
 from jgen.conjugate._dirichlet import Dirichlet
 from jgen.conjugate._values import add, broadcast, exact, together

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from jgen._core.checks import first_index, is_traced, require
-from jgen._core.errors import NoEstimateError
-from jgen._core.members import SoftMembers
-from jgen._core.moments import Layout, Moments
-from jgen._core.wide import Wide
+from jgen._numerics.checks import first_index, is_traced, require
+from jgen._numerics.errors import NoEstimateError
+from jgen._numerics.members import SoftMembers
+from jgen._numerics.moments import Layout, Moments
+from jgen._numerics.wide import Wide
 from jgen.conjugate._values import exact
 
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jgen._core.checks import positive
-from jgen._core.special import divide, log_rising
+from jgen._numerics.checks import positive
+from jgen._numerics.special import divide, log_rising
 from jgen.conjugate import _data
 from jgen.conjugate._kernels import log_allocation, log_gamma_density, log_negative_binomial
 from jgen.conjugate._values import add, aligned, computable, exact, repeated

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jgen._core.checks import positive
-from jgen._core.special import log_rising
+from jgen._numerics.checks import positive
+from jgen._numerics.special import log_rising
 from jgen.conjugate._data import counts, existing, stacked
 from jgen.conjugate._kernels import log_allocation, log_gamma_density, log_negative_binomial
 from jgen.conjugate._values import add, aligned, computable, exact, repeated, together

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln, xlogy
 from jaxtyping import Array
 
-from jgen._core.special import STIRLING_FROM, divide, log, stirling_remainder
+from jgen._numerics.special import STIRLING_FROM, divide, log, stirling_remainder
 
 
 @jax.jit

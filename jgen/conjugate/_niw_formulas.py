@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jgen._core.lapack import cholesky, invert_lower
-from jgen._core.linalg import Whitening, add_diagonal, diagonal, whiten
-from jgen._core.moments import Moments
-from jgen._core.products import matmul
-from jgen._core.wide import Real, Wide, difference, widen
+from jgen._numerics.linalg import Whitening, add_diagonal, diagonal, whiten
+from jgen._numerics.moments import Moments
+from jgen._numerics.platform.lapack import cholesky, invert_lower
+from jgen._numerics.platform.products import matmul
+from jgen._numerics.wide import Real, Wide, difference, widen
 from jgen.conjugate import _wishart
 from jgen.conjugate._data import moments
 from jgen.conjugate._kernels import log_gamma_density

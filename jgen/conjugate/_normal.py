@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jgen._core.checks import finite, positive
-from jgen._core.moments import Moments
-from jgen._core.wide import Wide, difference, widen
+from jgen._numerics.checks import finite, positive
+from jgen._numerics.moments import Moments
+from jgen._numerics.wide import Wide, difference, widen
 from jgen.conjugate._data import moments, observations, stacked
 from jgen.conjugate._values import add, aligned, computable, joined, repeated, split, together
 

@@ -10,10 +10,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jgen._core.checks import finite, first_index, is_traced, parameter, positive, require
-from jgen._core.lapack import cholesky
-from jgen._core.linalg import add_diagonal, diagonal, rank_tolerance
-from jgen._core.wide import Wide
+from jgen._numerics.checks import finite, first_index, is_traced, parameter, positive, require
+from jgen._numerics.linalg import add_diagonal, diagonal, rank_tolerance
+from jgen._numerics.platform.lapack import cholesky
+from jgen._numerics.wide import Wide
 from jgen.conjugate import _niw_formulas as formulas
 from jgen.conjugate import _wishart
 from jgen.conjugate._data import existing

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jgen._core.checks import as_float, is_traced
-from jgen._core.wide import Wide, widen
+from jgen._numerics.checks import as_float, is_traced
+from jgen._numerics.wide import Wide, widen
 
 
 def exact(x: Any) -> Any:

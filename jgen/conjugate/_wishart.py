@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jgen._core.lapack import down_the_diagonal
-from jgen._core.special import log_rising
+from jgen._numerics.platform.lapack import down_the_diagonal
+from jgen._numerics.special import log_rising
 
 # A prior far below one row's worth need only be weak enough, so the grid is coarse there.
 _POWERS = (*range(-40, -4, 3), *range(-4, 21))

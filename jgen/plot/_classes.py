@@ -7,11 +7,13 @@ import numpy as np
 from jaxtyping import Float, Int
 from matplotlib.axes import Axes
 
-from jgen._driver.models import Classifier, LogisticClassifier, Model
-from jgen._driver.rows.sources import read
-from jgen._driver.validation.metrics import class_numbers
-from jgen._families.base import Input
+from jgen._data.rows.sources import read
+from jgen._families.contract import Input
 from jgen._families.gaussian.densities import DiagonalDensity, GaussianDensity, TiedDensity
+from jgen._generative.model import Classifier
+from jgen._logistic.model import LogisticClassifier
+from jgen._prediction.metrics import class_numbers
+from jgen._prediction.model import Model
 from jgen.plot._style import INK, LITERAL, axes, colours, legend, names
 
 MOST_POINTS = 5000

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 from scipy.stats import binomtest
 
-from jgen._driver.validation.metrics import Calibration, class_numbers, confusion
+from jgen._prediction.metrics import Calibration, class_numbers, confusion
 from jgen.plot._style import ACCENT, INK, LITERAL, MUTED, axes, names
 
 MOST_CLASSES = 4096

@@ -7,12 +7,12 @@ import numpy as np
 from jaxtyping import Float, Int
 from sklearn.utils import Tags
 
-from jgen._classifiers.summary import Summary
-from jgen._core.errors import DataError
-from jgen._driver.data.dataset import Dataset
-from jgen._driver.rows.staging import round_up
-from jgen._families.base import Family
+from jgen._data.dataset import Dataset
+from jgen._data.rows.staging import round_up
 from jgen._families.categorical import Categorical, LevelCounts
+from jgen._families.contract import Family
+from jgen._generative.summary import Summary
+from jgen._numerics.errors import DataError
 from jgen.sklearn._counts import Discrete, family_of
 from jgen.sklearn._estimator import Batch
 from jgen.sklearn._generative import merged

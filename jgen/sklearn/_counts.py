@@ -12,13 +12,14 @@ import scipy.sparse
 from jaxtyping import Float
 from sklearn.utils import Tags
 
-from jgen._classifiers import outputs, scores
-from jgen._core.checks import first_index, non_negative
-from jgen._core.errors import DataError
-from jgen._families.base import Family, Method
 from jgen._families.bernoulli import Bernoulli
 from jgen._families.complement import Complement
+from jgen._families.contract import Family, Method
 from jgen._families.multinomial import Multinomial
+from jgen._generative import scores
+from jgen._numerics.checks import first_index, non_negative
+from jgen._numerics.errors import DataError
+from jgen._prediction import outputs
 from jgen.sklearn._generative import NaiveBayes, checked_priors
 from jgen.sklearn._state import Recipe, exact, fitted, log
 

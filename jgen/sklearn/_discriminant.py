@@ -9,12 +9,13 @@ from jaxtyping import Float
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from jgen._classifiers import outputs, scores
-from jgen._classifiers.summary import Summary
-from jgen._core.checks import fraction
-from jgen._core.errors import DataError
-from jgen._driver.fitting.fit import fit
 from jgen._families.gaussian.projection import Projection
+from jgen._generative import scores
+from jgen._generative.fit import fit
+from jgen._generative.summary import Summary
+from jgen._numerics.checks import fraction
+from jgen._numerics.errors import DataError
+from jgen._prediction import outputs
 from jgen.sklearn._estimator import Batch
 from jgen.sklearn._gaussian import gaussian, methods_for
 from jgen.sklearn._generative import Generative, checked_priors

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from jgen._classifiers.summary import Summary
-from jgen._driver.fitting.pipeline import estimate
-from jgen._families.base import Family
+from jgen._families.contract import Family
+from jgen._generative.pipeline import estimate
+from jgen._generative.summary import Summary
 from jgen._tables import cells
 from jgen._tables.encoder import Encoder
 from jgen._tables.renumbering import adopted

@@ -15,11 +15,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from jgen._classifiers import outputs, scores
-from jgen._core.errors import DataError
-from jgen._driver.data.labels import read_weights
-from jgen._driver.prediction.evaluation import Output, evaluate
-from jgen._driver.rows import sources
+from jgen._data.labels import read_weights
+from jgen._data.rows import sources
+from jgen._generative import scores
+from jgen._numerics.errors import DataError
+from jgen._prediction import outputs
+from jgen._prediction.evaluation import Output, evaluate
 from jgen.sklearn import _labels
 from jgen.sklearn._state import State, fitted
 

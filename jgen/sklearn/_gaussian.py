@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jgen._classifiers.summary import Summary
-from jgen._core.checks import non_negative
-from jgen._families.base import Method
+from jgen._families.contract import Method
 from jgen._families.gaussian import Gaussian
 from jgen._families.gaussian.columns import describe
+from jgen._generative.summary import Summary
+from jgen._numerics.checks import non_negative
 from jgen.sklearn._generative import NaiveBayes, checked_priors
 from jgen.sklearn._state import Recipe, fitted
 

@@ -9,22 +9,22 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jgen._classifiers import scores
-from jgen._classifiers.summary import Summary
-from jgen._core.checks import non_negative
-from jgen._core.statistics import all_finite
-from jgen._driver.data.dataset import Dataset
-from jgen._driver.fitting.digits import needs_care
-from jgen._driver.fitting.pipeline import (
+from jgen._data.dataset import Dataset
+from jgen._data.rows.workers import promptly
+from jgen._families.contract import Family, Method
+from jgen._generative import scores
+from jgen._generative.digits import needs_care
+from jgen._generative.model import Classifier
+from jgen._generative.pipeline import (
     Draft,
     check_summary,
     estimate_checked,
     merge,
     training_data,
 )
-from jgen._driver.models import Classifier
-from jgen._driver.rows.workers import promptly
-from jgen._families.base import Family, Method
+from jgen._generative.summary import Summary
+from jgen._numerics.checks import non_negative
+from jgen._numerics.statistics import all_finite
 from jgen.sklearn import _labels
 from jgen.sklearn._estimator import Batch, Estimator, needs_float64
 from jgen.sklearn._state import Recipe, State, exact, fitted

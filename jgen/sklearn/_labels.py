@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Int, Shaped
 from sklearn.utils.validation import column_or_1d
 
-from jgen._core.errors import DataError
+from jgen._numerics.errors import DataError
 
 Classes = Shaped[np.ndarray, " k"]
 Codes = Int[np.ndarray, " n"]

@@ -11,10 +11,10 @@ import numpy as np
 import sklearn.exceptions
 from jaxtyping import Float, Int
 
-from jgen._classifiers import outputs
-from jgen._core.checks import fraction, non_negative
-from jgen._core.errors import DataError
-from jgen._driver.logistic import fit as logistic
+from jgen._logistic import fit as logistic
+from jgen._numerics.checks import fraction, non_negative
+from jgen._numerics.errors import DataError
+from jgen._prediction import outputs
 from jgen.sklearn._estimator import Batch, Estimator, needs_float64
 from jgen.sklearn._state import State, fitted
 

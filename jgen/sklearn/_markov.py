@@ -10,7 +10,7 @@ import regex
 from jaxtyping import Float, Shaped
 from sklearn.utils import Tags
 
-from jgen._core.errors import DataError
+from jgen._numerics.errors import DataError
 from jgen._tables.cells import Coded, as_text, code_sequences
 from jgen._tables.encoder import Encoder
 from jgen._tables.interpretation import composed

@@ -9,7 +9,7 @@ import narwhals as nw
 import numpy as np
 from sklearn.utils.validation import validate_data
 
-from jgen._core.errors import DataError
+from jgen._numerics.errors import DataError
 from jgen._tables.cells import Cells, Kind, as_text, code, is_absent
 from jgen._tables.encoder import Encoder
 from jgen._tables.frames import read_cells, read_frame, type_frame

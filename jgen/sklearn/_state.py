@@ -8,14 +8,14 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jgen._classifiers.summary import Summary
-from jgen._core.errors import NoEstimateError
-from jgen._core.float64 import precision_of
-from jgen._core.pickling import unpickle_array
-from jgen._core.wide import Wide
-from jgen._driver.fitting.pipeline import estimate
-from jgen._driver.models import Classifier
-from jgen._families.base import Family, Method
+from jgen._families.contract import Family, Method
+from jgen._generative.model import Classifier
+from jgen._generative.pipeline import estimate
+from jgen._generative.summary import Summary
+from jgen._numerics.errors import NoEstimateError
+from jgen._numerics.pickling import unpickle_array
+from jgen._numerics.platform.float64 import precision_of
+from jgen._numerics.wide import Wide
 
 Value = TypeVar("Value")
 

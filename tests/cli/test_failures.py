@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import jgen
-from jgen._driver import storage
+from jgen._data import storage
 
 FIT = "fit pairs.csv --label y --method ml -o pairs.jgen"
 

@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 
 import jgen
-from jgen._driver import storage
+from jgen._data import storage
 
 GOOD = Path(__file__).parent / "version1" / "poisson.jgen"
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn import naive_bayes
 
 import jgen
-from jgen._driver.streaming import summary as streaming
+from jgen._generative import stream as streaming
 from tests.files.released_data import REPEATS, STREAMED, X, Y, batches
 from tests.gaussian_reference import reference_log_proba
 

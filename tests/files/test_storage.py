@@ -5,7 +5,7 @@ import stat
 import numpy as np
 import pytest
 
-from jgen._driver import storage
+from jgen._data import storage
 
 resource = pytest.importorskip("resource", reason="permissions, links and size limits are those of Unix")
 

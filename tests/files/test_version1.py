@@ -10,7 +10,7 @@ import pytest
 from scipy import special, stats
 
 import jgen
-from jgen._driver import storage
+from jgen._data import storage
 
 FOLDER = Path(__file__).parent / "version1"
 

@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_sco
 from sklearn.naive_bayes import MultinomialNB
 
 import jgen
-from jgen._driver.validation import cross_validation, subsets
+from jgen._generative.validation import cross_validation, subsets
 
 ROWS = 60
 RNG = np.random.default_rng(0)

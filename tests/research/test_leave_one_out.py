@@ -10,7 +10,7 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.naive_bayes import MultinomialNB
 
 import jgen
-from jgen._driver.validation import leave_one_out as driver
+from jgen._generative.validation import leave_one_out as driver
 from jgen.conjugate import Dirichlet
 
 ROWS = 30

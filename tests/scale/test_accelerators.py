@@ -10,8 +10,9 @@ import pytest
 from jax import lax
 
 import jgen
-from jgen._core import dealing, kernels, linalg, products
-from jgen._core.wide import widen
+from jgen._numerics import linalg
+from jgen._numerics.platform import dealing, kernels, products
+from jgen._numerics.wide import widen
 from tests.scale.cases import CLASSES, every_family, every_input, gaussian_rows
 
 X, Y = gaussian_rows(5000)

@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import jgen
-from jgen._driver import storage
+from jgen._data import storage
 from tests.scale.cases import CLASSES, assert_identical, assert_moments, batches_of, gaussian_rows
 
 TIED = jgen.Gaussian("tied")

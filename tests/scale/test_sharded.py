@@ -9,8 +9,8 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jgen
-from jgen._driver.rows import base as rows
-from jgen._driver.rows import host
+from jgen._data.rows import base as rows
+from jgen._data.rows import host
 from tests.scale.cases import CLASSES, assert_moments, assert_same_summary, every_family, every_input, gaussian_rows
 
 TIED = jgen.Gaussian("tied")

@@ -9,9 +9,9 @@ import pytest
 import scipy.sparse
 
 import jgen
-from jgen._driver.fitting import by_class
-from jgen._driver.rows import base as rows
-from jgen._driver.rows import progress
+from jgen._data.rows import base as rows
+from jgen._data.rows import progress
+from jgen._generative import by_class
 from tests.scale.cases import CLASSES, assert_moments, assert_same_summary, batches_of, gaussian_rows
 
 TIED = jgen.Gaussian("tied")

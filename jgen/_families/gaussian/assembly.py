@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.checks import Faults
-from jgen._core.linalg import whiten, whiten_firmly
-from jgen._core.moments import Layout
-from jgen._core.special import divide
-from jgen._core.wide import Wide, choose
-from jgen._families.base import Method
+from jgen._families.contract import Method
 from jgen._families.gaussian.columns import Columns
 from jgen._families.gaussian.densities import DiagonalDensity, FullDensity, GaussianDensity, TiedDensity, linear_terms
+from jgen._numerics.checks import Faults
+from jgen._numerics.linalg import whiten, whiten_firmly
+from jgen._numerics.moments import Layout
+from jgen._numerics.special import divide
+from jgen._numerics.wide import Wide, choose
 
 USE_THE_PRIOR = 'Leave out method="ml" to use the default prior, which always has an estimate.'
 

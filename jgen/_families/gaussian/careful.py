@@ -7,17 +7,17 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jgen._core.control import most_in_batch
-from jgen._core.float64 import in_float64
-from jgen._core.linalg import dependence, diagonal, independent_columns, rank_tolerance
-from jgen._core.members import Members
-from jgen._core.moments import Layout, Moments
-from jgen._core.products import matmul
-from jgen._core.scaling import safe_exponents, scale_for, scaled
-from jgen._core.special import divide
-from jgen._core.wide import Real, difference, leading, take_rows
 from jgen._families.gaussian.columns import as_one_class, describe
 from jgen._families.gaussian.statistics import ScaledMoments, rounding_of
+from jgen._numerics.control import most_in_batch
+from jgen._numerics.linalg import dependence, diagonal, independent_columns, rank_tolerance
+from jgen._numerics.members import Members
+from jgen._numerics.moments import Layout, Moments
+from jgen._numerics.platform.float64 import in_float64
+from jgen._numerics.platform.products import matmul
+from jgen._numerics.scaling import safe_exponents, scale_for, scaled
+from jgen._numerics.special import divide
+from jgen._numerics.wide import Real, difference, leading, take_rows
 
 _SAMPLE_ROWS = 512
 # Columns this close to the limit of the moments are checked against the rows too.

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.linalg import diagonal
-from jgen._core.moments import Moments
-from jgen._core.products import matmul
-from jgen._core.special import divide
-from jgen._core.wide import Wide, difference, widen
+from jgen._numerics.linalg import diagonal
+from jgen._numerics.moments import Moments
+from jgen._numerics.platform.products import matmul
+from jgen._numerics.special import divide
+from jgen._numerics.wide import Wide, difference, widen
 
 
 class Columns(NamedTuple):

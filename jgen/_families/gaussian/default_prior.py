@@ -12,9 +12,6 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.linalg import diagonal, whiten_firmly
-from jgen._core.moments import Moments
-from jgen._core.special import divide
 from jgen._families.gaussian.columns import Columns, pooled_scatter
 from jgen._families.gaussian.prior import Belief, flat_on_means, free_rows
 from jgen._families.gaussian.shrinkage import (
@@ -25,6 +22,9 @@ from jgen._families.gaussian.shrinkage import (
     prior_scale,
     tail_ratio,
 )
+from jgen._numerics.linalg import diagonal, whiten_firmly
+from jgen._numerics.moments import Moments
+from jgen._numerics.special import divide
 from jgen.conjugate import _wishart
 
 

@@ -11,16 +11,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jgen._core.control import most_in_batch
-from jgen._core.entries import dot, over_missing
-from jgen._core.float64 import precision_of
-from jgen._core.kernels import in_turn, over_classes
-from jgen._core.linalg import Whitening
-from jgen._core.products import matmul, squared_norms
-from jgen._core.scaling import scaled
-from jgen._core.special import any_true
-from jgen._core.wide import Real, Wide, difference, leading, take_rows, unfoldable
-from jgen._families.base import Density
+from jgen._families.contract import Density
+from jgen._numerics.control import most_in_batch
+from jgen._numerics.entries import dot, over_missing
+from jgen._numerics.linalg import Whitening
+from jgen._numerics.platform.float64 import precision_of
+from jgen._numerics.platform.kernels import in_turn, over_classes
+from jgen._numerics.platform.products import matmul, squared_norms
+from jgen._numerics.scaling import scaled
+from jgen._numerics.special import any_true
+from jgen._numerics.wide import Real, Wide, difference, leading, take_rows, unfoldable
 from jgen.conjugate import _wishart
 
 _LOG_TWO_PI = math.log(2 * math.pi)

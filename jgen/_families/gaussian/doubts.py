@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.checks import Faults
-from jgen._core.linalg import diagonal
-from jgen._families.base import NEEDS_CARE, Method
+from jgen._families.contract import NEEDS_CARE, Method
 from jgen._families.gaussian import rank
 from jgen._families.gaussian.columns import describe, pooled_scatter
 from jgen._families.gaussian.densities import FullDensity, GaussianDensity, TiedDensity
 from jgen._families.gaussian.statistics import ScaledMoments
+from jgen._numerics.checks import Faults
+from jgen._numerics.linalg import diagonal
 
 if TYPE_CHECKING:
     from jgen._families.gaussian.family import Gaussian

@@ -8,11 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.checks import Faults
-from jgen._core.linalg import add_diagonal, diagonal
-from jgen._core.moments import Moments
-from jgen._core.special import divide
-from jgen._families.base import Method
+from jgen._families.contract import Method
 from jgen._families.gaussian import doubts, penalty, prior, rank
 from jgen._families.gaussian.assembly import Estimate, assemble
 from jgen._families.gaussian.columns import Columns, describe
@@ -20,6 +16,10 @@ from jgen._families.gaussian.default_prior import Tuned, tuned
 from jgen._families.gaussian.densities import GaussianDensity
 from jgen._families.gaussian.prior import Belief
 from jgen._families.gaussian.statistics import ScaledMoments
+from jgen._numerics.checks import Faults
+from jgen._numerics.linalg import add_diagonal, diagonal
+from jgen._numerics.moments import Moments
+from jgen._numerics.special import divide
 from jgen.conjugate import _wishart
 
 if TYPE_CHECKING:

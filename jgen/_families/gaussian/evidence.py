@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.lapack import eigh
-from jgen._core.linalg import add_diagonal, whiten_firmly
-from jgen._core.moments import Moments
-from jgen._core.products import matmul
-from jgen._core.special import log
-from jgen._core.wide import difference
 from jgen._families.gaussian.prior import Belief, rows_behind, updated
+from jgen._numerics.linalg import add_diagonal, whiten_firmly
+from jgen._numerics.moments import Moments
+from jgen._numerics.platform.lapack import eigh
+from jgen._numerics.platform.products import matmul
+from jgen._numerics.special import log
+from jgen._numerics.wide import difference
 from jgen.conjugate import NormalInverseWishart, _wishart
 
 

@@ -7,15 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jgen._core.checks import Faults
-from jgen._core.float64 import in_float64
-from jgen._core.linalg import diagonal
-from jgen._core.members import HardMembers, Members
-from jgen._core.moments import Layout, Moments
-from jgen._core.patterns import Incomplete
-from jgen._core.special import divide
-from jgen._core.wide import Real, Wide, choose, difference, leading, take_rows, widen
-from jgen._families.base import Density, Family, Input, Method
+from jgen._families.contract import Density, Family, Input, Method
 from jgen._families.gaussian.assembly import unseen_columns
 from jgen._families.gaussian.careful import in_range, unresolved_columns
 from jgen._families.gaussian.columns import describe
@@ -23,6 +15,14 @@ from jgen._families.gaussian.densities import FullDensity
 from jgen._families.gaussian.family import Gaussian
 from jgen._families.gaussian.marginals import Correlated, Joint, gaps_from, regress
 from jgen._families.gaussian.statistics import ScaledMoments, rounding_of
+from jgen._numerics.checks import Faults
+from jgen._numerics.linalg import diagonal
+from jgen._numerics.members import HardMembers, Members
+from jgen._numerics.moments import Layout, Moments
+from jgen._numerics.patterns import Incomplete
+from jgen._numerics.platform.float64 import in_float64
+from jgen._numerics.special import divide
+from jgen._numerics.wide import Real, Wide, choose, difference, leading, take_rows, widen
 
 # A covariance on its way to singular hardly changes, but its log-determinant keeps falling.
 _COLLAPSING = 0.05

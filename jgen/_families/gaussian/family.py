@@ -9,17 +9,17 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.checks import Faults, fraction, non_negative, positive
-from jgen._core.entries import may_hold_non_finite
-from jgen._core.float64 import in_float64
-from jgen._core.members import Members
-from jgen._core.moments import Layout
-from jgen._core.wide import Real, leading
-from jgen._families.base import Family, Input, Method
+from jgen._families.contract import Family, Input, Method
 from jgen._families.gaussian import doubts, estimation, evidence
 from jgen._families.gaussian.careful import summarize_carefully
 from jgen._families.gaussian.densities import GaussianDensity
 from jgen._families.gaussian.statistics import ScaledMoments
+from jgen._numerics.checks import Faults, fraction, non_negative, positive
+from jgen._numerics.entries import may_hold_non_finite
+from jgen._numerics.members import Members
+from jgen._numerics.moments import Layout
+from jgen._numerics.platform.float64 import in_float64
+from jgen._numerics.wide import Real, leading
 from jgen.conjugate import NormalInverseWishart
 
 Result = TypeVar("Result")

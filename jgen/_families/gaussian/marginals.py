@@ -8,16 +8,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jgen._core.control import most_in_batch
-from jgen._core.float64 import in_float64
-from jgen._core.lapack import invert_lower
-from jgen._core.linalg import Whitening, add_diagonal, diagonal, independent_columns, whiten_firmly
-from jgen._core.patterns import Incomplete, by_pattern
-from jgen._core.products import matmul
-from jgen._core.scaling import scaled, unscaled
-from jgen._core.wide import Real, Wide, difference, leading, take_rows, widen
-from jgen._families.base import Density
+from jgen._families.contract import Density
 from jgen._families.gaussian.densities import FullDensity, GaussianDensity, TiedDensity, filled
+from jgen._numerics.control import most_in_batch
+from jgen._numerics.linalg import Whitening, add_diagonal, diagonal, independent_columns, whiten_firmly
+from jgen._numerics.patterns import Incomplete, by_pattern
+from jgen._numerics.platform.float64 import in_float64
+from jgen._numerics.platform.lapack import invert_lower
+from jgen._numerics.platform.products import matmul
+from jgen._numerics.scaling import scaled, unscaled
+from jgen._numerics.wide import Real, Wide, difference, leading, take_rows, widen
 
 # A dropped column stands in for a missing one if that accounts for this share of its variance.
 _LEAST_SHARE = 1e-6

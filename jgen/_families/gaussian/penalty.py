@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.moments import Moments
-from jgen._core.products import matmul
-from jgen._core.wide import difference
 from jgen._families.gaussian.densities import DiagonalDensity, FullDensity, GaussianDensity, TiedDensity
+from jgen._numerics.moments import Moments
+from jgen._numerics.platform.products import matmul
+from jgen._numerics.wide import difference
 
 
 def log_prior(

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.linalg import diagonal
-from jgen._core.moments import Moments
+from jgen._numerics.linalg import diagonal
+from jgen._numerics.moments import Moments
 from jgen.conjugate import NormalInverseWishart
 from jgen.conjugate._niw_formulas import pseudo_observations
 

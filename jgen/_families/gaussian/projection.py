@@ -4,11 +4,11 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jgen._core.products import matmul
-from jgen._core.scaling import unscaled
-from jgen._core.special import divide
-from jgen._core.wide import Real, Wide, difference
 from jgen._families.gaussian.densities import TiedDensity
+from jgen._numerics.platform.products import matmul
+from jgen._numerics.scaling import unscaled
+from jgen._numerics.special import divide
+from jgen._numerics.wide import Real, Wide, difference
 
 
 class Projection(eqx.Module):

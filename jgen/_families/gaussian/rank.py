@@ -4,13 +4,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.control import most_in_batch
-from jgen._core.lapack import Matrices, cholesky
-from jgen._core.linalg import add_diagonal, dependence, diagonal, each_matrix, independent_columns, rank_tolerance
-from jgen._core.moments import Moments
-from jgen._core.products import matmul
-from jgen._core.special import divide
 from jgen._families.gaussian.columns import Columns, pooled_scatter
+from jgen._numerics.control import most_in_batch
+from jgen._numerics.linalg import add_diagonal, dependence, diagonal, each_matrix, independent_columns, rank_tolerance
+from jgen._numerics.moments import Moments
+from jgen._numerics.platform.lapack import Matrices, cholesky
+from jgen._numerics.platform.products import matmul
+from jgen._numerics.special import divide
 
 # A pivot must clear the tolerance by this factor before plain float32 sums are believed.
 _MARGIN = 64

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jgen._core.float64 import in_float64
-from jgen._core.patterns import Incomplete, by_pattern
-from jgen._core.products import matmul
-from jgen._core.wide import take_rows
 from jgen._families.gaussian.densities import GaussianDensity, TiedDensity
 from jgen._families.gaussian.marginals import Correlated, joint_factor
+from jgen._numerics.patterns import Incomplete, by_pattern
+from jgen._numerics.platform.float64 import in_float64
+from jgen._numerics.platform.products import matmul
+from jgen._numerics.wide import take_rows
 
 # A block fits a CPU's cache, and holds enough rows of each class to share its factor.
 _BLOCK_CELLS, _ROWS_A_CLASS = 2**18, 64

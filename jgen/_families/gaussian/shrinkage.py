@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jgen._core.control import most_in_batch
-from jgen._core.kernels import in_turn
-from jgen._core.lapack import count_below, smooth_eigh, tridiagonal
-from jgen._core.linalg import diagonal, independent_columns, is_wide_stack, rank_tolerance
-from jgen._core.products import matmul
-from jgen._core.special import divide
+from jgen._numerics.control import most_in_batch
+from jgen._numerics.linalg import diagonal, independent_columns, is_large_stack, rank_tolerance
+from jgen._numerics.platform.kernels import in_turn
+from jgen._numerics.platform.lapack import count_below, smooth_eigh, tridiagonal
+from jgen._numerics.platform.products import matmul
+from jgen._numerics.special import divide
 from jgen.conjugate import _wishart
 
 STRENGTH_WITHOUT_SPREAD = 16.0
@@ -80,7 +80,7 @@ def by_evidence(scatters: Float[Array, "k d d"], free: Float[Array, " k"], targe
         return tridiagonal(target.relative(*pair))
 
     pairs, cells = (scatters, target.deviations), _cells_of_each(scatters)
-    main, sub = in_turn(spectrum, pairs, cells) if is_wide_stack(scatters) else jax.vmap(spectrum)(pairs)
+    main, sub = in_turn(spectrum, pairs, cells) if is_large_stack(scatters) else jax.vmap(spectrum)(pairs)
     kept, noise = target.kept, target.noise(scatters)
     zeros = count_below(main, sub, noise[None])[0]
 

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jgen._core.float64 import precision_of
-from jgen._core.members import Members
-from jgen._core.moments import Layout, Moments
-from jgen._core.scaling import safe_exponents, scaled
-from jgen._core.special import divide
-from jgen._core.statistics import Statistic
-from jgen._core.wide import Real, Wide, leading, take_rows
+from jgen._numerics.members import Members
+from jgen._numerics.moments import Layout, Moments
+from jgen._numerics.platform.float64 import precision_of
+from jgen._numerics.scaling import safe_exponents, scaled
+from jgen._numerics.special import divide
+from jgen._numerics.statistics import Statistic
+from jgen._numerics.wide import Real, Wide, leading, take_rows
 
 # A deviation that grows this much in one merge has buried what the earlier rows showed.
 _BURYING_GROWTH = 3e5

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jgen._families.base import Family, Method
+from jgen._families.contract import Family, Method
 from jgen._families.product import Product, ProductDensity
 
 

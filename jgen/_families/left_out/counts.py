@@ -7,16 +7,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jgen._core.entries import Entries, Tiles, columns_of, row_sums, spread_rows, values_of, zero_missing
-from jgen._core.kernels import over_classes, rank_among_equals
-from jgen._core.special import divide, log, log_rising
-from jgen._families.base import Density, Method
 from jgen._families.bernoulli import Bernoulli
 from jgen._families.categorical import Categorical, LevelCounts, _cells
+from jgen._families.contract import Density, Method
 from jgen._families.left_out.base import LeftOut, log_likelihood_without
 from jgen._families.markov import Markov, _steps
 from jgen._families.multinomial import Multinomial
 from jgen._families.poisson import Poisson
+from jgen._numerics.entries import Entries, Tiles, columns_of, row_sums, spread_rows, values_of, zero_missing
+from jgen._numerics.platform.kernels import over_classes, rank_among_equals
+from jgen._numerics.special import divide, log, log_rising
 
 Term = Callable[[Array, Array, Array, Array], Array]
 """A function of cells: their values and columns, and their rows' labels and weights."""

@@ -9,16 +9,16 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jgen._core.moments import Moments
-from jgen._core.products import matmul
-from jgen._core.special import divide
-from jgen._core.wide import difference, leading, take_rows
-from jgen._families.base import Method
+from jgen._families.contract import Method
 from jgen._families.gaussian import Gaussian
 from jgen._families.gaussian.columns import describe
 from jgen._families.gaussian.densities import DiagonalDensity, FullDensity, TiedDensity
 from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._families.left_out.base import LeftOut, log_likelihood_without, trusted
+from jgen._numerics.moments import Moments
+from jgen._numerics.platform.products import matmul
+from jgen._numerics.special import divide
+from jgen._numerics.wide import difference, leading, take_rows
 
 
 @log_likelihood_without.register

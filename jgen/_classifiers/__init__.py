@@ -1,1 +1,0 @@
-"""Bayes' rule and logistic training, as pure functions of blocks of rows."""

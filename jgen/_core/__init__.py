@@ -1,1 +1,0 @@
-"""Numerical primitives that every family shares. All platform choices are made here."""

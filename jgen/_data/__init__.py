@@ -1,0 +1,1 @@
+"""The user's arguments: checked, cut into blocks and placed on devices."""

@@ -1,0 +1,1 @@
+"""Rows wherever they lie, behind one interface that runs a function over their blocks."""

@@ -1,0 +1,134 @@
+"""Rows in host memory, cut into blocks that a few threads copy and compute."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jgen._data.block import Block
+from jgen._data.rows.base import (
+    Kernel,
+    Rows,
+    accelerator_cells,
+    affordable_workers,
+    block_rows,
+    map_block,
+    merge_totals,
+    run_block,
+)
+from jgen._data.rows.progress import tracked
+from jgen._data.rows.sources import Selection
+from jgen._data.rows.staging import aligned, padded, round_up
+from jgen._data.rows.workers import MOST_WORKERS, in_order, promptly, shared_devices
+
+_FEWEST_ROWS, _FEW_ROWS = 256, 4096
+_RESIDENT = 2**25
+
+
+@dataclass
+class HostRows(Rows):
+    """Rows in host memory or mapped from disk. Blocks have few sizes, so programs are reused.
+
+    With `chosen`, only those rows are visited, in that order.
+    """
+
+    x: Any
+    y: np.ndarray | None
+    weights: np.ndarray | None
+    dtype: np.dtype
+    num_rows: int
+    row_cells: int
+    fixed_cells: int
+    chosen: np.ndarray | None = None
+    resident: list[Block] | None = None
+
+    def __post_init__(self) -> None:
+        share = -(-self.num_rows // (len(shared_devices.get()) or 1))
+        fitting = 1 if self.num_rows == 1 else round_up(max(share, _FEWEST_ROWS))
+        self._cut(min(fitting, block_rows(self.row_cells, self.fixed_cells)))
+
+    def _cut(self, size: int) -> None:
+        self.size, self.starts = size, range(0, self.num_rows, size)
+        self.workers = min(len(self.starts), affordable_workers(size * self.row_cells + self.fixed_cells))
+
+    def _each_block(self, work: Callable[[int], Any]) -> Iterator[Any]:
+        if len(self.starts) == 1:
+            return map(work, self.starts)
+        return tracked(in_order(work, self.starts, self.workers), "rows", lambda _: self.size, self.num_rows)
+
+    def stage(self, rows: Selection, size: int) -> Block:
+        count = len(range(self.num_rows)[rows] if isinstance(rows, slice) else rows)
+        x = jax.tree.map(lambda source: source.stage(rows, size, self.dtype), self.x)
+
+        def column(array: np.ndarray | None, dtype: Any) -> Any:
+            return None if array is None else padded(array[rows], (size, *array.shape[1:]), dtype)
+
+        y = column(self.y, np.int32 if self.y is None or self.y.ndim == 1 else self.dtype)
+        return Block(x, y, column(self.weights, self.dtype), np.array([0, count], np.int32))  # type: ignore[arg-type]
+
+    def block(self, start: int) -> Block:
+        if self.resident is not None:
+            return self.resident[start // self.size]
+        return self.stage(self._selection(slice(start, start + self.size)), self.size)
+
+    def _selection(self, places: Selection) -> Selection:
+        return places if self.chosen is None else self.chosen[places]
+
+    def only(self, rows: np.ndarray) -> "HostRows":
+        return replace(self, num_rows=len(rows), chosen=rows, resident=None)
+
+    def partial_results(self, summarize: Kernel) -> Iterator[Any]:
+        return self._each_block(lambda start: run_block(summarize, self.block(start)))
+
+    def reduce(self, summarize: Kernel) -> Any:
+        results = self.partial_results(summarize)
+        total = next(results)
+        for result in results:
+            # Waiting keeps a single worker from queueing up every block.
+            total = merge_totals(jax.block_until_ready(total), result)
+        return total
+
+    def map(self, compute: Kernel, output: np.ndarray | None = None) -> tuple[Any, Any]:
+        """Each result goes to its row's own place, in `output` if that is given."""
+
+        def run(start: int) -> tuple[np.ndarray, bool]:
+            values, failed = map_block(compute, self.block(start))
+            return np.asarray(values)[: self.num_rows - start], bool(np.asarray(failed))
+
+        if len(self.starts) == 1 and self.chosen is None:
+            values, flag = map_block(compute, self.block(0))
+            failed = bool(promptly(flag))
+            return values if self.size == self.num_rows else np.asarray(values)[: self.num_rows], failed
+        failed = False
+        for start, (values, bad) in zip(self.starts, self._each_block(run), strict=True):
+            output = aligned((self.num_rows, *values.shape[1:]), values.dtype) if output is None else output
+            output[self._selection(slice(start, start + self.size))], failed = values, failed or bad
+        return output, failed
+
+    def fold_batches(self, step: Kernel, carry: Any, batch_size: int, key: PRNGKeyArray) -> Any:
+        order = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(self.num_rows)
+        for start in range(0, self.num_rows, batch_size):
+            batch = self.stage(self._selection(np.sort(order[start : start + batch_size])), batch_size)
+            carry = run_block(step, batch, jax.block_until_ready(carry))
+        return carry
+
+    def sole_block(self) -> Block | None:
+        return self.resident[0] if self.resident is not None and len(self.resident) == 1 else None
+
+    def reusable(self) -> "HostRows":
+        if self.num_rows > _FEW_ROWS:
+            # Many passes repay an even share for each worker, with little padding.
+            workers = len(shared_devices.get()) or MOST_WORKERS
+            blocks = -(-len(self.starts) // workers) * workers
+            self._cut(
+                round_up(max(_FEW_ROWS // 2, -(-self.num_rows // blocks)), bits=4)
+                if self.size > _FEW_ROWS
+                else self.size
+            )
+        room = max(_RESIDENT, accelerator_cells() // 8)
+        if self.num_rows * sum(source.row_cells for source in jax.tree.leaves(self.x)) <= room:
+            self.resident = list(in_order(lambda start: jax.device_put(self.block(start)), self.starts, self.workers))
+        return self

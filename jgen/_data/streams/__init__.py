@@ -1,0 +1,1 @@
+"""Passes over streams of batches, with checkpoints."""

@@ -1,1 +1,0 @@
-"""The user's arguments: checked, placed as rows, and searched when a result is NaN."""

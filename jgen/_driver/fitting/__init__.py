@@ -1,1 +1,0 @@
-"""Closed-form fits, and EM built from them."""

@@ -1,1 +1,0 @@
-"""Logistic regression over rows in memory."""

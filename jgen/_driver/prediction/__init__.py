@@ -1,1 +1,0 @@
-"""What a fitted model does with new rows."""

@@ -1,1 +1,0 @@
-"""Running a kernel over blocks of rows, wherever they lie."""

@@ -1,1 +1,0 @@
-"""Fits over streams of batches, with checkpoints."""

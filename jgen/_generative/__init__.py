@@ -1,0 +1,1 @@
+"""Generative classifiers: a family's summary, its estimate and Bayes' rule."""

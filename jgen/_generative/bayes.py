@@ -1,0 +1,72 @@
+"""From a summary to Bayes' rule."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jgen._data.block import faulty_rows
+from jgen._families.contract import Density, Family, Method
+from jgen._families.discrete import point_estimate
+from jgen._generative.summary import Summary
+from jgen._numerics.checks import cast_floats
+from jgen._numerics.special import log
+from jgen._numerics.statistics import all_finite, as_values
+from jgen.conjugate import Dirichlet
+
+ClassPrior = Float[Array, " k"] | Dirichlet | None
+
+
+class BayesRule(eqx.Module):
+    """A density and class probabilities. A class that is not `known` has no density."""
+
+    family: Family
+    density: Density
+    log_prior: Float[Array, " k"]
+    known: Bool[Array, " k"]
+
+    def logits(self, x: Any) -> Float[Array, "n k"]:
+        return self.checked(x, self.density.log_likelihood(x, relative=True) + self.log_prior[None])
+
+    def log_likelihood(self, x: Any) -> Float[Array, "n k"]:
+        failed = jnp.isnan(self.log_prior)[None]
+        scores = jnp.where(self.known[None], self.density.log_likelihood(x), -jnp.inf)
+        return self.checked(x, jnp.where(failed, jnp.nan, scores))
+
+    def checked(self, x: Any, scores: Float[Array, "n k"]) -> Float[Array, "n k"]:
+        return jnp.where(faulty_rows(self.family, x, fitting=False)[:, None], jnp.nan, scores)
+
+
+def estimate_rule(
+    family: Family, summary: Summary, method: Method, class_prior: ClassPrior, quick: bool = False
+) -> tuple[BayesRule, Any]:
+    """The rule, and the faults of the estimate. Any fault makes `log_prior` NaN."""
+    family, class_prior = cast_floats((family, class_prior), summary.dtype)
+    estimated = (family.quick() if quick else family).estimate(as_values(summary.statistics), method)
+    return rule_of(family, summary, estimated, method, class_prior)
+
+
+def rule_of(
+    family: Family, summary: Summary, estimated: tuple[Density, Any], method: Method, class_prior: ClassPrior
+) -> tuple[BayesRule, Any]:
+    """`estimate_rule`, given the family's density and faults."""
+    (density, faults), probabilities = estimated, class_probabilities(summary.counts, class_prior, method)
+    # A class that neither occurs nor is expected needs no estimate.
+    needed = (summary.counts != 0) | (probabilities != 0)
+    masks = jax.tree.leaves(faults)
+    lacking = jax.tree.reduce(jnp.logical_or, [m.reshape(len(m), -1).any(1) for m in masks], jnp.zeros_like(needed))
+    faults = jax.tree.map(lambda mask: (mask.T & jnp.broadcast_to(needed, mask.T.shape)).T, faults)
+    sound = all_finite(summary) & (summary.counts.sum() > 0) & ~(lacking & needed).any()
+    sound &= jnp.stack([jnp.isfinite(a).all() for a in jax.tree.leaves((family, probabilities))]).all()
+    return BayesRule(family, density, jnp.where(sound, log(probabilities), jnp.nan), ~lacking), faults
+
+
+def class_probabilities(counts: Float[Array, " k"], class_prior: ClassPrior, method: Method) -> Float[Array, " k"]:
+    if class_prior is None:
+        return counts / counts.sum()
+    if not isinstance(class_prior, Dirichlet):
+        return class_prior / class_prior.sum()
+    probabilities, absent = point_estimate(class_prior, counts, method)
+    return jnp.where(absent, jnp.nan, probabilities)

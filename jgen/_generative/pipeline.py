@@ -1,0 +1,254 @@
+"""The three steps of every closed-form fit: summarize, merge, estimate."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import fields
+from functools import cache, partial, reduce
+from typing import Any, get_args
+
+import jax
+import numpy as np
+
+from jgen._data import diagnosis, hosts
+from jgen._data.codes import largest_codes
+from jgen._data.dataset import Dataset, check_widths, labelled
+from jgen._data.rows.base import Kernel, Rows, accelerator_cells, kernel, merge_totals
+from jgen._data.rows.host import HostRows
+from jgen._families.contract import Family, Input, Method, inputs_of
+from jgen._generative import by_class
+from jgen._generative.bayes import ClassPrior
+from jgen._generative.digits import summarize_traced, summary_kernel, with_enough_digits
+from jgen._generative.estimating import asks_for_care, estimate_once
+from jgen._generative.model import Classifier
+from jgen._generative.summary import Summary, kind_of
+from jgen._numerics.checks import non_negative, require, transforming
+from jgen._numerics.errors import DataError, NoEstimateError
+from jgen._numerics.platform.float64 import precision_of
+from jgen._numerics.statistics import MOST_CELLS, Setting, all_finite, is_node
+from jgen._numerics.wide import Wide, unfoldable
+from jgen.conjugate import Dirichlet
+
+_all_finite = jax.jit(all_finite)
+
+
+def summarize(family: Family, x: Any, y: Any, *, weights: Any = None, num_classes: int | None = None) -> Summary:
+    """The sufficient statistics of each class, in one pass over the rows.
+
+    `y` holds integers in [0, k) or soft labels [n, k]. `num_classes` is read from a concrete `y`.
+    A weight counts a row that many times, and a row of weight 0 may hold anything.
+    """
+    return summarize_data(training_data(family, x, y, weights, num_classes))
+
+
+def merge(*summaries: Summary, axis_name: Hashable | None = None, across_hosts: bool = False) -> Summary:
+    """The summary of all the rows behind `summaries`, and behind every member of a named axis.
+
+    With `across_hosts`, every process of a `jax.distributed` job passes its own and gets the summary of all.
+    """
+    if not summaries or not all(isinstance(summary, Summary) for summary in summaries):
+        raise TypeError("merge takes one or more summaries: merge(a, b), or merge(*summaries).")
+    for other in summaries[1:]:
+        _check_mergeable(summaries[0], other)
+    num_classes = max(summary.num_classes for summary in summaries)
+    with precision_of(summaries[0].dtype):
+        summaries = unfoldable(summaries) if transforming() else summaries
+        merged = reduce(merge_totals, (_with_classes(summary, num_classes) for summary in summaries))
+        if across_hosts:
+            merged = _merge_hosts(merged)
+        return merged if axis_name is None else merged.merge_across(axis_name)
+
+
+def estimate(family: Family, summary: Summary, *, method: Method = "mean", class_prior: Any = None) -> Classifier:
+    """The classifier for a summary. The prior enters here, and only here.
+
+    `method` is `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`. `class_prior` is
+    fixed probabilities or a `Dirichlet`, and defaults to the class frequencies.
+    """
+    check_family(family)
+    if not isinstance(summary, Summary):
+        raise TypeError(f"estimate takes what summarize returns, not a {type(summary).__name__}.")
+    if summary.kind != kind_of(family):
+        raise ValueError(f"The summary is of a {summary.kind}, but the family is a {kind_of(family)}.")
+    with precision_of(summary.dtype):
+        return estimate_checked(family, summary, method, checked_options(method, class_prior, summary.num_classes))
+
+
+def training_data(family: Family, x: Any, y: Any, weights: Any, num_classes: int | None) -> Dataset:
+    """The checked data. Its reader is `family`, with any open sizes read from the rows."""
+    check_family(family)
+    data = labelled(family, x, y, weights, num_classes)
+    if Input.CODES in jax.tree.leaves(inputs_of(family)):
+        data.reader = family.sized(largest_codes(family, data))
+    return data
+
+
+def summary_cells(data: Dataset) -> tuple[int, int]:
+    """The numbers in the summary of `data`, and in one class's. Too many are refused."""
+    family = data.reader
+    assert isinstance(family, Family)
+    width = jax.tree.map(lambda source: source.width, data.x)
+    count_cells = partial(type(family).cells, family)
+    cells, class_cells = count_cells(width, data.num_classes), count_cells(width, 1)
+    if cells > MOST_CELLS:
+        raise ValueError(
+            f"A summary of {data.num_classes:,} classes would hold {cells:,} numbers, or "
+            f"{cells * data.dtype.itemsize / 2**30:,.0f} GiB. The limit is {MOST_CELLS:,} numbers. "
+            "Number labels and codes 0, 1, 2, …, or choose a smaller model."
+        )
+    return cells, class_cells
+
+
+def summarize_data(data: Dataset) -> Summary:
+    summary = summarize_unchecked(data)
+    if not transforming():
+        check_summary(summary, data)
+    return summary
+
+
+def summarize_unchecked(data: Dataset) -> Summary:
+    assert isinstance(data.reader, Family)
+    if transforming():
+        return summarize_traced(data.reader, data.num_classes, traceable_rows(data))
+    return with_enough_digits(data.reader, data.num_classes, partial(reduce_data, data))
+
+
+def reduce_data(data: Dataset, summarize: Kernel) -> Summary:
+    cells, class_cells = summary_cells(data)
+    rows = data.rows(cells)
+    if isinstance(rows, HostRows) and by_class.suits(rows, class_cells, cells, data.num_classes):
+        # An accelerator with room for all the rows sorts them itself.
+        if 8 * data.num_rows * data.row_cells(0) <= accelerator_cells():
+            return data.whole(cells).reduce(summarize)
+        return by_class.summarize_by_class(summarize, rows, class_cells, data.num_classes)
+    return rows.reduce(summarize)
+
+
+def traceable_rows(data: Dataset, output_cells: int = 0) -> Callable[[], Rows]:
+    """The rows as an argument of a compiled function, so that a bare `vmap` or `grad` compiles its loops once."""
+    rows: Any = data.rows(summary_cells(data)[0], output_cells)
+    # The first field holds the arrays.
+    arrays, *settings = (getattr(rows, field.name) for field in fields(rows))
+    return kernel(_rows, arrays, static=(type(rows), tuple(settings)))
+
+
+def _rows(kind: type, settings: tuple[Any, ...], arrays: Any) -> Rows:
+    return kind(arrays, *settings)
+
+
+class Draft:
+    """The quick summary of concrete rows. Its estimate tells whether the careful one is needed, at no extra cost."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data, self.is_careful = data, False
+        self.summary = self._summarize()
+
+    def refine(self) -> Summary:
+        if not self.is_careful:
+            self.is_careful = True
+            self.summary = self._summarize()
+        return self.summary
+
+    def _summarize(self) -> Summary:
+        assert isinstance(self.data.reader, Family)
+        return reduce_data(
+            self.data, summary_kernel(self.data.reader, self.data.num_classes, quick=not self.is_careful)
+        )
+
+
+def check_summary(summary: Summary, data: Dataset | None) -> None:
+    if not _all_finite(summary):
+        if data is not None:
+            diagnosis.raise_for_entries(data, fitting=True)
+        elif np.isnan(summary.class_weights.high).any():
+            raise DataError("The summary is NaN: under a transformation, summarize met an invalid row.")
+        raise diagnosis.overflow(summary.dtype)
+
+
+def estimate_checked(
+    family: Family, source: Summary | Draft, method: Method, class_prior: ClassPrior, data: Dataset | None = None
+) -> Classifier:
+    """Concrete values try the quick estimate first. If the summary is NaN, `data` is searched for the cause."""
+    draft, summary = (source, source.summary) if isinstance(source, Draft) else (None, source)
+    quick = not transforming() and not (draft and draft.is_careful)
+    rule, faults = estimate_once(family, summary, method, class_prior, quick)
+    if quick and faults is not None and asks_for_care(family, summary, faults):
+        summary = draft.refine() if draft else summary
+        rule, faults = estimate_once(family, summary, method, class_prior, quick=False)
+    if faults is not None:
+        check_summary(summary, data)
+        if not np.any(summary.class_weights.high):
+            raise diagnosis.no_weight()
+        diagnosis.raise_for_estimate(family, faults)
+        raise NoEstimateError(f"A hyperparameter is not finite in {summary.dtype}, or class_prior has no mode.")
+    return _blank_classifier(method).unflatten([rule, summary, class_prior])
+
+
+@cache
+def _blank_classifier(method: Method) -> Any:
+    """Filling in a pytree skips Equinox's constructor, which is a tenth of a small fit."""
+    leaf: Any = 0
+    return jax.tree.structure(Classifier(leaf, leaf, leaf, method))
+
+
+def checked_options(method: Method, class_prior: Any, num_classes: int) -> ClassPrior:
+    if method not in get_args(Method):
+        raise ValueError(f"method must be one of {get_args(Method)}, not {method!r}.")
+    if class_prior is None:
+        return None
+    fixed = not isinstance(class_prior, Dirichlet)
+    values = non_negative(class_prior, "class_prior") if fixed else class_prior.concentration
+    if values.shape != (num_classes,):
+        raise ValueError(f"class_prior must have one entry for each of {num_classes} classes, not {values.shape}.")
+    if not fixed:
+        return class_prior
+    total = require(values.sum(), abs(values.sum() - 1) <= 1e-3, "The sum of class_prior", "1")
+    return values / total
+
+
+def check_family(family: Any) -> None:
+    if not isinstance(family, Family):
+        raise TypeError(f'The first argument must be a family, such as jgen.Gaussian("tied"), not {family!r:.60}.')
+
+
+def _merge_hosts(summary: Summary) -> Summary:
+    if transforming():
+        raise ValueError("across_hosts cannot be used under a transformation. Use axis_name, or sharded arrays.")
+    hosts.check_same(str((summary.kind, summary.widths)), "family and columns")
+    summary = hosts.with_common_levels(_with_classes(summary, int(hosts.gathered(summary.num_classes).max())))
+    hosts.check_same_form(summary)
+    hosts.check_same(
+        str([np.asarray(setting.most).tolist() for setting in _nodes(summary) if type(setting) is Setting]),
+        "thresholds",
+    )
+    return hosts.merge_hosts(summary)
+
+
+def _with_classes(summary: Summary, num_classes: int) -> Summary:
+    """A part's labels may stop short of the last classes."""
+    if summary.num_classes == num_classes:
+        return summary
+    classes = np.arange(num_classes)
+    return summary.take_classes(np.where(classes < summary.num_classes, classes, -1))  # type: ignore[arg-type]
+
+
+def _check_mergeable(a: Summary, b: Summary) -> None:
+    if a.kind != b.kind or a.dtype != b.dtype:
+        raise ValueError(f"A summary of a {a.kind} in {a.dtype} cannot merge with one of a {b.kind} in {b.dtype}.")
+    check_widths(b.widths, a.widths, "the first summary")
+    nodes = _nodes(a), _nodes(b)
+    if list(map(_form, nodes[0])) != list(map(_form, nodes[1])):
+        raise ValueError(f"These {a.kind} summaries differ in covariance type, num_states or order, and cannot merge.")
+    for mine, theirs in zip(*nodes, strict=True):
+        if (
+            type(mine) is Setting
+            and not transforming()
+            and not jax.device_get(mine).allows(jax.device_get(theirs)).all()
+        ):
+            raise ValueError(f"These {a.kind} summaries were made with different thresholds, and cannot merge.")
+
+
+def _nodes(summary: Summary) -> list[Any]:
+    return jax.tree.leaves(summary.statistics, is_leaf=is_node)
+
+
+def _form(node: Any) -> Any:
+    return node.shape[1:] if isinstance(node, Wide) else getattr(node, "layout", None)

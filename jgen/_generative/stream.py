@@ -1,0 +1,88 @@
+"""`summarize_stream`: the summary of more rows than fit in memory."""
+
+import contextlib
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import jax
+
+from jgen._data.dataset import Dataset
+from jgen._data.hosts import failing_together
+from jgen._data.rows.base import Kernel, run_block
+from jgen._data.storage import FilePath
+from jgen._data.streams.batches import Batches
+from jgen._data.streams.checkpoint import Checkpoint, checksum
+from jgen._data.streams.one_pass import CheckedPass, block_of
+from jgen._families.contract import Family
+from jgen._generative import by_class
+from jgen._generative.digits import with_enough_digits
+from jgen._generative.pipeline import check_family, check_summary, merge, summary_cells
+from jgen._generative.summary import Summary, kind_of
+
+
+def summarize_stream(
+    family: Family,
+    batches: Iterable[Any],
+    *,
+    num_classes: int,
+    checkpoint: FilePath | None = None,
+    checkpoint_seconds: float = 60,
+    across_hosts: bool = False,
+    progress: bool = True,
+) -> Summary:
+    """The summary of batches `(x, y)` or `(x, y, weights)` of any sizes, in constant memory.
+
+    A bad batch raises a `BatchError` that holds the summary of those before it. With `checkpoint`, the
+    same call on the same stream carries on where an earlier one stopped. With `across_hosts`, every
+    process passes its own batches and gets the summary of all.
+
+    >>> import jgen
+    >>> batches = [([[0], [1]], [0, 0]), ([[2], [4], [5], [6]], [0, 1, 1, 1])]
+    >>> summarize_stream(jgen.Gaussian("tied"), batches, num_classes=2).counts.tolist()
+    [3.0, 3.0]
+    """
+    check_family(family)
+    plan = Batches(family, num_classes)
+
+    def summarize(data: Dataset) -> Summary:
+        assert isinstance(data.reader, Family)
+        return with_enough_digits(data.reader, data.num_classes, partial(reduce, data))
+
+    def reduce(data: Dataset, compute: Kernel) -> Summary:
+        if plan.workers == 1:
+            cells, class_cells = summary_cells(data)
+            if by_class.suits(rows := data.on_host(cells), class_cells, cells, data.num_classes):
+                return by_class.summarize_by_class(compute, rows, class_cells, data.num_classes)
+        return run_block(compute, block_of(data, plan.size))
+
+    with failing_together(across_hosts):
+        saved = (
+            None if checkpoint is None else Checkpoint(checkpoint, checkpoint_seconds, _job(family, plan), across_hosts)
+        )
+        with saved or contextlib.nullcontext():
+            summary = CheckedPass(plan, summarize, progress, saved is not None).run(batches, saved).total
+    summary = merge(summary, across_hosts=across_hosts)
+    check_summary(summary, None)
+    return summary
+
+
+def _job(family: Family, plan: Batches) -> dict[str, Any]:
+    return {
+        "task": "summarize",
+        "family": [kind_of(family), *_settings(family)],
+        "hyperparameters": checksum(jax.tree.leaves(family)),
+        "num_classes": plan.num_classes,
+    }
+
+
+def _settings(family: Any) -> list[str]:
+    """Whatever is not an array, such as a covariance type or an order."""
+    if hasattr(family, "parts"):
+        return [setting for _, part in sorted(family.parts.items()) for setting in _settings(part)]
+    fields = sorted(vars(family).items())
+    return [
+        f"{name}={value!r}"
+        for name, value in fields
+        if isinstance(value, str | int | tuple | None) and name != "is_quick"
+    ]

@@ -1,0 +1,44 @@
+"""The linear scores of logistic regression."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jgen._data.block import faulty_rows
+from jgen._families.contract import Input, Reader
+from jgen._numerics.checks import Faults
+from jgen._numerics.entries import Tiles, dot, may_hold_non_finite, values_of
+from jgen._numerics.platform.products import matmul
+from jgen._numerics.wide import Real, Wide, difference
+
+
+class Features(Reader):
+    """Finite numbers, dense or sparse."""
+
+    def inputs(self) -> Input:
+        return Input.FEATURES
+
+    def may_have_faults(self, x: Real | Tiles) -> Bool[Array, ""]:
+        return may_hold_non_finite(x)
+
+    def faults(self, x: Real | Tiles, *, fitting: bool) -> Faults:
+        return {"values must be finite; logistic regression has no missing cells": ~jnp.isfinite(values_of(x))}
+
+
+def linear_scores(x: Real | Tiles, centre: Wide, weights: Float[Array, "k d"]) -> Float[Array, "n k"]:
+    """(x − centre) · weights. Sparse rows stay sparse."""
+    if isinstance(x, Tiles):
+        return dot(x, weights.T) - matmul(weights, centre.value)[None]
+    return matmul(difference(x, centre[None]), weights.T)
+
+
+class LinearRule(eqx.Module):
+    """`offsets` are the scores at `centre`, which keeps the digits that a distant origin would cost."""
+
+    centre: Wide
+    weights: Float[Array, "k d"]
+    offsets: Float[Array, " k"]
+
+    def logits(self, x: Real | Tiles) -> Float[Array, "n k"]:
+        scores = linear_scores(x, self.centre, self.weights) + self.offsets[None]
+        return jnp.where(faulty_rows(Features(), x, fitting=False)[:, None], jnp.nan, scores)

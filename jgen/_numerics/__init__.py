@@ -1,0 +1,1 @@
+"""Numerical primitives, which know nothing of classifiers."""

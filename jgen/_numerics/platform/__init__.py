@@ -1,0 +1,1 @@
+"""Primitives whose best form depends on the device. Nothing outside this folder asks which that is."""

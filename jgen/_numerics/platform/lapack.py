@@ -1,0 +1,154 @@
+"""Factorisations that cannot deadlock on a CPU, however they are batched or differentiated.
+
+jaxlib 0.10 splits a large batch among XLA's threads and waits for them on one of those threads. Once
+every thread waits so, the process hangs. Here each call is kept too small to be split.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, Float, Int
+
+from jgen._numerics.platform.products import MANY_COLUMNS, matmul
+
+Matrices = Float[Array, "*batch d d"]
+
+# In floating-point operations; half of what jaxlib would split.
+_MOST_WORK = 100_000
+
+
+def _in_small_batches(operation: Callable[..., Any], cubes: int = 1) -> Callable[..., Any]:
+    """`operation` on equally batched matrices, where each costs at most `cubes` × d³."""
+
+    @custom_vmap
+    def run(*matrices: Array) -> Any:
+        *batch, _, width = matrices[0].shape
+        size = max(1, _MOST_WORK // (cubes * width**3))
+        if math.prod(batch) <= size:
+            return operation(*matrices)
+
+        def piecewise() -> Any:
+            flat = [matrix.reshape(-1, *matrix.shape[-2:]) for matrix in matrices]
+            results = lax.map(lambda own: operation(*own), flat, batch_size=size if size > 1 else None)
+            return jax.tree.map(lambda result: result.reshape(*batch, *result.shape[1:]), results)
+
+        return lax.platform_dependent(cpu=piecewise, default=lambda: operation(*matrices))
+
+    @run.def_vmap
+    def _(size: int, batched: list[bool], *matrices: Array) -> tuple[Any, Any]:
+        pairs = zip(matrices, batched, strict=True)
+        results = run(*(matrix if mapped else lax.broadcast(matrix, (size,)) for matrix, mapped in pairs))
+        return results, jax.tree.map(lambda _: True, results)
+
+    return run
+
+
+_cholesky = _in_small_batches(lax.linalg.cholesky)
+_solve_right = _in_small_batches(partial(lax.linalg.triangular_solve, lower=True))
+_solve_left = _in_small_batches(partial(lax.linalg.triangular_solve, left_side=True, lower=True))
+_eigh = _in_small_batches(lambda matrix: tuple(jnp.linalg.eigh(matrix)), cubes=10)
+_tridiagonal = _in_small_batches(lambda matrix: tuple(lax.linalg.tridiagonal(matrix)[1:3]), cubes=2)
+
+
+def divide_by_lower(rows: Float[Array, "*batch m d"], lower: Matrices) -> Float[Array, "*batch m d"]:
+    """rows @ lower⁻¹, without a gradient."""
+    return _solve_right(*lax.stop_gradient((lower, rows)))
+
+
+def eigh(matrix: Matrices) -> tuple[Float[Array, "*batch d"], Matrices]:
+    """Ascending eigenvalues and their vectors, without a gradient."""
+    return _eigh(lax.stop_gradient(matrix))
+
+
+@jax.custom_jvp
+def smooth_eigh(matrix: Matrices) -> tuple[Float[Array, "*batch d"], Matrices]:
+    """`eigh` with derivatives. They stay finite, as the vectors of equal eigenvalues do not turn toward each other."""
+    return eigh(matrix)
+
+
+@smooth_eigh.defjvp
+def _smooth_eigh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    values, vectors = smooth_eigh(*primals)
+    change = matmul(matmul(vectors.mT, (tangents[0] + tangents[0].mT) / 2), vectors)
+    gaps = values[..., None, :] - values[..., :, None]
+    distinct = abs(gaps) > jnp.finfo(gaps.dtype).eps * abs(values[..., None, -1:])
+    turns = jnp.where(distinct, change / jnp.where(distinct, gaps, 1), 0)
+    return (values, vectors), (jnp.diagonal(change, axis1=-2, axis2=-1), matmul(vectors, turns))
+
+
+def tridiagonal(matrix: Matrices) -> tuple[Float[Array, "*batch d"], Float[Array, "*batch d_less_1"]]:
+    """The diagonal and subdiagonal of a similar matrix, without a gradient. Trailing zero rows stay last.
+
+    It takes a quarter of the time of the eigenvalues, which serve on accelerators, as a TPU lacks it.
+    """
+
+    def by_eigenvalues(matrix: Matrices) -> tuple[Array, Array]:
+        return eigh(matrix)[0][..., ::-1], jnp.zeros_like(matrix[..., 0, 1:])
+
+    if matrix.shape[-1] < MANY_COLUMNS:
+        return by_eigenvalues(matrix)
+    return lax.platform_dependent(lax.stop_gradient(matrix), cpu=_tridiagonal, default=by_eigenvalues)
+
+
+def count_below(
+    diagonal: Float[Array, "k d"], subdiagonal: Float[Array, "k d_less_1"], bounds: Float[Array, "b k"]
+) -> Int[Array, "b k"]:
+    """How many eigenvalues of each `tridiagonal` form lie below each bound: its negative pivots, after Sylvester."""
+
+    def eliminate(pivot: Array, column: tuple[Array, Array]) -> tuple[Array, Array]:
+        value, coupling = column
+        pivot = value[None] - bounds - jnp.where(coupling == 0, 0, coupling * (coupling / pivot))
+        return pivot, pivot < 0
+
+    columns = diagonal.T, jnp.pad(subdiagonal.T, ((1, 0), (0, 0)))[:, None]
+    return down_the_diagonal(eliminate, jnp.ones_like(bounds), columns).sum(0, dtype=jnp.int32)
+
+
+def down_the_diagonal(eliminate: Callable[[Any, Any], tuple[Any, Any]], start: Any, columns: Any) -> Any:
+    """The outputs of a scan over a `tridiagonal` form. Where that holds eigenvalues, no column waits for another."""
+
+    def at_once() -> Any:
+        return jax.vmap(lambda column: eliminate(start, column)[1])(columns)
+
+    if len(columns[0]) < MANY_COLUMNS:
+        return at_once()
+    return lax.platform_dependent(cpu=lambda: lax.scan(eliminate, start, columns)[1], default=at_once)
+
+
+@jax.custom_jvp
+def invert_lower(lower: Matrices) -> Matrices:
+    return _solve_left(lower, jnp.zeros_like(lower) + _identity(lower))
+
+
+@invert_lower.defjvp
+def _invert_lower_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = invert_lower(*primals)
+    return inverse, -matmul(matmul(inverse, jnp.tril(tangents[0])), inverse)
+
+
+@jax.custom_jvp
+def cholesky(matrix: Matrices) -> Matrices:
+    """The lower factor, or NaN where there is none."""
+    return _cholesky(matrix)
+
+
+@cholesky.defjvp
+def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    factor = cholesky(*primals)
+    return factor, matmul(factor, factor_change(invert_lower(factor), *tangents))
+
+
+def factor_change(inverse: Matrices, change: Matrices) -> Matrices:
+    """The lower S for which factor @ (I + S) factorises the matrix plus `change`, to first order."""
+    whitened = matmul(matmul(inverse, change), inverse.mT)
+    return jnp.tril(whitened + whitened.mT) * (0.5 - 0.25 * _identity(change))
+
+
+def _identity(like: Matrices) -> Array:
+    return lax.broadcast_to_rank(jnp.eye(like.shape[-1], dtype=like.dtype), like.ndim)

@@ -1,0 +1,84 @@
+"""What every fitted classifier offers."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax.tree_util import Partial
+from jaxtyping import Array, Float, Int
+
+from jgen._families.contract import Reader
+from jgen._generative.summary import Widths
+from jgen._numerics.checks import finite
+from jgen._numerics.pickling import Picklable
+from jgen._prediction import outputs
+from jgen._prediction.evaluation import evaluate, on_device
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Method:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __get__(self, instance: Any, owner: Any = None) -> Callable[..., Any]:
+        if instance is None:
+            return self.function
+        bound = Partial(self.function, instance)
+        bound.__doc__ = self.function.__doc__
+        return bound
+
+
+def transformable(function: Function) -> Function:
+    """Bind a module's method as a `Partial`. Equinox's own binding hashes the arrays, so `jax.jit` refuses it."""
+    return cast(Function, _Method(function))
+
+
+class Model(Picklable):
+    """What every fitted classifier offers. Results are JAX arrays in the model's precision."""
+
+    rule: eqx.AbstractVar[Any]
+
+    @transformable
+    def predict(self, x: Any) -> Int[Array, " n"]:
+        """The likeliest class of each row. Under a transformation, an invalid row gets −1."""
+        return on_device(evaluate(self, outputs.labels, x))
+
+    @transformable
+    def predict_proba(self, x: Any) -> Float[Array, "n k"]:
+        return on_device(evaluate(self, outputs.probabilities, x))
+
+    @transformable
+    def predict_log_proba(self, x: Any) -> Float[Array, "n k"]:
+        return on_device(evaluate(self, outputs.log_probabilities, x))
+
+    @transformable
+    def logits(self, x: Any) -> Float[Array, "n k"]:
+        """Log-probabilities up to a constant in each row."""
+        return on_device(evaluate(self, outputs.logits, x))
+
+    @transformable
+    def decide(self, x: Any, costs: Any) -> Int[Array, " n"]:
+        """The action of least expected cost for each row, where `costs[c, a]` is that of action a in class c."""
+        costs = finite(costs, "costs")
+        if costs.ndim != 2 or len(costs) != self.num_classes or not costs.size:
+            raise ValueError(f"costs must be {self.num_classes} classes by actions, but its shape is {costs.shape}.")
+        return on_device(evaluate(self, outputs.decisions, x, (self.rule, costs)))
+
+    @property
+    @abc.abstractmethod
+    def num_classes(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def dtype(self) -> jnp.dtype: ...
+
+    @property
+    @abc.abstractmethod
+    def widths(self) -> Widths: ...
+
+    @property
+    @abc.abstractmethod
+    def reader(self) -> Reader: ...
