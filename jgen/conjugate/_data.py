@@ -1,11 +1,12 @@
 """What the priors share: reading observations, and refusing what does not exist."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
+from numpy.typing import ArrayLike
 
 from jgen._numerics.checks import first_index, is_traced, require
 from jgen._numerics.errors import NoEstimateError
@@ -15,20 +16,20 @@ from jgen._numerics.wide import Wide
 from jgen.conjugate._values import exact
 
 
-def observations(data: Any, valid: Callable[[Any], Any], requirement: str) -> tuple[Any, Any]:
+def observations(data: ArrayLike, valid: Callable[[Array], Array], requirement: str) -> tuple[Array, Array]:
     """The values, with 0 for the missing ones, and an indicator of those that were observed."""
     data = exact(data)
-    where = jnp.where if is_traced(data) else np.where
     missing = data != data
     values = require(data, missing | ((abs(data) < np.inf) & valid(data)), "data", requirement)
-    return where(missing, 0, values), (~missing).astype(data.dtype)
+    where = jnp.where if is_traced(data) else np.where
+    return cast(Array, where(missing, 0, values)), (~missing).astype(data.dtype)
 
 
-def counts(data: Any) -> tuple[Any, Any]:
+def counts(data: ArrayLike) -> tuple[Array, Array]:
     return observations(data, lambda x: x >= 0, "counts, finite and not negative")
 
 
-def stacked(parts: tuple[Any, ...], single: bool = False) -> list[Any]:
+def stacked(parts: tuple[Array, ...], single: bool = False) -> list[Array]:
     """`observations` along the first axis. A `single` one, or a number, is given that axis."""
     return [part[None] if single or part.ndim == 0 else part for part in parts]
 

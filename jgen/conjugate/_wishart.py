@@ -71,7 +71,7 @@ def best_strength(
     def eliminate(state: tuple[Array, ...], column: tuple[Array, ...]) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
         """The next pivot of scatter + m I, that of scatter + I, and their gap, which must not cancel."""
         (pivot, unit_pivot, gap), (value, coupling, offset) = state, column
-        excess, unit_excess = (jnp.maximum(value - coupling * (coupling / own), 0) for own in (pivot, unit_pivot))
+        excess, unit_excess = (jnp.maximum(value - coupling * (coupling / last), 0) for last in (pivot, unit_pivot))
         gap = jnp.maximum(m - 1 + (coupling / pivot) * (coupling / unit_pivot) * gap, m - 1 - unit_excess)
         pivot, unit_pivot = m + excess, 1 + unit_excess
         gammas = jnp.subtract(*log_rising(jnp.stack([offset + more, offset + 0 * more]), fewer[None]))
