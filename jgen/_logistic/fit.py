@@ -1,27 +1,37 @@
-"""`fit_logistic`: checks its arguments, runs a solver, and reports how the fit went."""
+"""`fit_logistic`: the weights W and the bias b that minimise
+
+    Σ weight × loss + l2/2 ‖W‖² + l1 ‖W‖₁,    where loss = −log softmax(W x + b)[y].
+
+One pass surveys the rows, to choose coordinates and a start. L-BFGS or an optax optimizer then searches. Unless a
+bound proves that it has reached the optimum, Newton's method checks the fit and finishes it.
+"""
+
+from __future__ import annotations
 
 import warnings
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import scipy.sparse
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from numpy.typing import ArrayLike
 
 from jgen._data import diagnosis
 from jgen._data.block import Block
 from jgen._data.dataset import Dataset, labelled
 from jgen._data.rows.base import Kernel, Rows, kernel
 from jgen._data.rows.sources import Dense
-from jgen._logistic import finishing, second_order, solvers
+from jgen._logistic import curvature, finishing, solvers
 from jgen._logistic.model import LogisticClassifier
-from jgen._logistic.settings import Settings
+from jgen._logistic.options import LogisticOptions
+from jgen._logistic.solvers import SearchPoint, SolverLoop
 from jgen._logistic.steps import objective
-from jgen._logistic.steps.objective import Result
-from jgen._logistic.steps.problem import Problem, Survey, prepare, survey_block
+from jgen._logistic.steps.objective import SolverResult
+from jgen._logistic.steps.problem import DataSurvey, Flag, Problem, prepare, survey_block
 from jgen._logistic.steps.rule import Features
 from jgen._logistic.steps.scaled import Scaled, count_joint
 from jgen._logistic.steps.standard_errors import StandardErrors
@@ -32,13 +42,29 @@ from jgen._numerics.wide import Wide
 
 # Beyond this width, factorising the covariance costs more than the steps it saves.
 _MOST_WHITENED_COLUMNS = 1024
-MOST_STANDARD_ERRORS = 4096
+_MOST_STANDARD_ERRORS = 4096
 
 _prepare = jax.jit(prepare, static_argnums=2)
 
 
 class LogisticInfo(eqx.Module):
-    """How a fit went. `objective` includes the penalty. `imprecise` means that rounding kept it from the optimum."""
+    """How a logistic fit went. `fit_logistic` returns it beside the model.
+
+    Attributes:
+
+    - `converged`: whether the fit is at the optimum, to within the tolerance or as near as rounding allows.
+    - `separable`: whether there is no penalty and some classes can be separated, so that no optimum exists.
+    - `steps`: the steps of L-BFGS or the epochs of an optimizer, plus the steps of Newton's method.
+    - `objective`: the final objective, penalty included.
+    - `log_likelihood`: Σ weight × log p(y | x).
+    - `error`: the final gradient, relative to the objective.
+    - `standard_errors`: None unless asked for. Its `weights` and `bias` are shaped like the model's.
+    - `imprecise`: whether rounding kept the fit from the optimum.
+
+    >>> _, info = fit_logistic([[0], [0], [0], [1], [1], [1]], [0, 0, 1, 0, 1, 1], l2=0)
+    >>> round(float(info.log_likelihood), 2), info.message.startswith("Converged")
+    (-3.82, True)
+    """
 
     converged: Bool[Array, ""]
     separable: Bool[Array, ""]
@@ -51,6 +77,7 @@ class LogisticInfo(eqx.Module):
 
     @property
     def message(self) -> str:
+        """The outcome in words, with the remedy if the fit did not converge."""
         if self.separable:
             return (
                 "The classes are separable, wholly or in part, so no unpenalised fit exists: the weights grow "
@@ -71,53 +98,73 @@ class LogisticInfo(eqx.Module):
 
 
 def fit_logistic(
-    x: Any,
-    y: Any,
+    x: ArrayLike | scipy.sparse.sparray | scipy.sparse.spmatrix,
+    y: ArrayLike,
     *,
-    l2: Any = 1.0,
-    l1: Any = 0.0,
-    weights: Any = None,
+    l2: ArrayLike = 1.0,
+    l1: ArrayLike = 0.0,
+    weights: ArrayLike | None = None,
     num_classes: int | None = None,
     intercept: bool = True,
     optimizer: optax.GradientTransformation | None = None,
     batch_size: int | None = None,
     key: PRNGKeyArray | None = None,
     max_steps: int | None = None,
-    tolerance: Any = None,
+    tolerance: ArrayLike | None = None,
     standard_errors: bool = False,
 ) -> tuple[LogisticClassifier, LogisticInfo]:
-    """Minimise Σ weight × loss + `l2`/2 ‖W‖² + `l1` ‖W‖₁. The intercept is not penalised.
+    """Fit a logistic regression, and return the model and a `LogisticInfo`.
 
-    The default solver is preconditioned L-BFGS. With an optax `optimizer`, `key` shuffles batches of
-    `batch_size` rows; it works in the same preconditioned coordinates. Either stops once the gradient,
-    relative to the objective, is below `tolerance`: 1e-5 in float32 and 1e-9 in float64, or 1e-3 with an
-    optimizer. Where that proves short of the optimum, Newton's method finishes the fit. `max_steps` is
-    2,000, or 100 epochs with an optimizer.
+    It minimises Σ weight × loss + `l2`/2 ‖W‖² + `l1` ‖W‖₁. The intercept is not penalised. The default solver is
+    preconditioned L-BFGS, which needs no scaling of the columns. Where a search stops short of the optimum,
+    Newton's method finishes the fit. One that does not converge issues a `ConvergenceWarning`.
+
+    Arguments:
+
+    - `x`: the rows, [n, d], dense or SciPy sparse. Every cell must be finite.
+    - `y`: the labels: integers in [0, k), or soft labels [n, k].
+    - `l2`: the strength of the L2 penalty, which is scikit-learn's 1/C. 0 turns it off.
+    - `l1`: the strength of the L1 penalty, which sets some weights to exactly zero.
+    - `weights`: how many times each row counts, [n]. The default is once.
+    - `num_classes`: k. It is read from `y` where that is concrete, and required under a transformation.
+    - `intercept`: whether to fit a bias.
+    - `optimizer`: an optax optimizer to use instead of L-BFGS. It works in the same preconditioned coordinates.
+    - `batch_size`: the rows in each of the optimizer's batches. The default is all of them.
+    - `key`: the random key that shuffles those batches. The default is `jax.random.key(0)`.
+    - `max_steps`: the most steps to take. The default is 2,000, or 100 epochs with an optimizer.
+    - `tolerance`: the search stops once the gradient, relative to the objective, is below this. The default is
+      1e-5 in float32 and 1e-9 in float64, or 1e-3 with an optimizer.
+    - `standard_errors`: whether to compute `info.standard_errors`, for at most 4,096 coefficients.
 
     >>> model, info = fit_logistic([[0], [0], [0], [1], [1], [1]], [0, 0, 1, 0, 1, 1], l2=0)
     >>> bool(info.converged), round(float(model.predict_proba([[1]])[0, 1]), 3)
     (True, 0.667)
     """
-    settings = Settings.of(l2, l1, intercept, optimizer, batch_size, key, max_steps, tolerance, standard_errors)
+    options = LogisticOptions.of(l2, l1, intercept, optimizer, batch_size, key, max_steps, tolerance, standard_errors)
     data = labelled(Features(), x, y, weights, num_classes)
-    survey_of = survey_kernel(data, settings)
+    survey_of = survey_kernel(data, options)
     live = data.rows(data.num_classes * data.x.width, 2 * data.num_classes)
     rows = live.reusable()
-    problem, starts = pose(rows.reduce(survey_of), settings, data)
-    return solve(rows, live, problem, starts, settings, data, solvers.to_the_end)
+    problem, starts = pose(rows.reduce(survey_of), options, data)
+    return solve(rows, live, problem, starts, options, data, solvers.to_the_end)
 
 
-def survey_kernel(data: Dataset, settings: Settings) -> Kernel:
+def survey_kernel(data: Dataset, options: LogisticOptions) -> Kernel:
     """What the first pass computes for rows like `data`. A model that is too large is refused."""
-    _check_size(data, settings.standard_errors)
-    correlated = isinstance(data.x, Dense) and not settings.has_l1 and data.x.row_cells <= _MOST_WHITENED_COLUMNS
+    size = (1 if data.num_classes == 2 else data.num_classes) * (data.x.width + 1)
+    # The solver remembers dozens of vectors of this size.
+    limit = _MOST_STANDARD_ERRORS if options.standard_errors else MOST_CELLS // 8
+    if size > limit:
+        what = "standard errors" if options.standard_errors else "logistic regression"
+        raise ValueError(f"The model would have {size:,} coefficients, but the limit for {what} is {limit:,}.")
+    correlated = isinstance(data.x, Dense) and not options.has_l1 and data.x.row_cells <= _MOST_WHITENED_COLUMNS
     return kernel(survey_block, static=(correlated, data.num_classes))
 
 
-def pose(survey: Survey, settings: Settings, data: Dataset) -> tuple[Problem, Array]:
+def pose(survey: DataSurvey, options: LogisticOptions, data: Dataset) -> tuple[Problem, Array]:
     """The problem and its starting points."""
-    penalty = settings.penalty(data.dtype)
-    problem, starts = _prepare(survey, lax.stop_gradient(penalty) if transforming() else penalty, settings.intercept)
+    penalty = options.penalty(data.dtype)
+    problem, starts = _prepare(survey, lax.stop_gradient(penalty) if transforming() else penalty, options.intercept)
     if not transforming() and not 0 < np.asarray(problem.total_weight) < np.inf:
         diagnosis.raise_for_entries(data, fitting=True)
         raise diagnosis.no_weight() if np.asarray(problem.total_weight) == 0 else diagnosis.overflow(data.dtype)
@@ -125,28 +172,29 @@ def pose(survey: Survey, settings: Settings, data: Dataset) -> tuple[Problem, Ar
 
 
 def solve(
-    rows: Rows, live: Rows, problem: Problem, starts: Array, settings: Settings, data: Dataset, loop: solvers.Loop
+    rows: Rows, live: Rows, problem: Problem, starts: Array, options: LogisticOptions, data: Dataset, loop: SolverLoop
 ) -> tuple[LogisticClassifier, LogisticInfo]:
     """`live` are the `rows` that gradients flow to."""
     joint = count_joint(problem, sparse=not isinstance(data.x, Dense))
-    problem, stop, sure = settings.search(rows, problem, starts, joint < data.x.width, loop)
-    result, doubtful = _result(problem, stop, sure, settings)
-    if settings.may_be_unpenalised and (transforming() or not (stop.converged or doubtful)):
+    if options.optimizer is None:
+        problem, stop, sure = solvers.by_lbfgs(rows, problem, starts, options, loop, wide=joint < data.x.width)
+    else:
+        problem, stop, sure = solvers.by_optimizer(rows, problem, starts[0], options, loop)
+    result, doubtful = _result(problem, stop, sure, options)
+    if options.may_be_unpenalised and (transforming() or not (stop.converged or doubtful)):
         result = _with_separation(problem, result, rows.reduce(kernel(_count_misplaced, problem, result.point)))
 
     final: Problem | Scaled = problem
     errors = None
-    if transforming() or doubtful or settings.standard_errors:
-        final, result, unidentified = finishing.rescale(rows, problem, result, settings.intercept, joint)
+    if transforming() or doubtful or options.standard_errors:
+        final, result, unidentified = finishing.rescale(rows, problem, result, options.intercept, joint)
         if transforming() or doubtful:
-            tolerance, limit = settings.tolerance_in(data.dtype), settings.step_limit
-            maybe = unidentified if settings.may_be_unpenalised else None
-            final, result = finishing.finish(rows, final, result, doubtful, maybe, tolerance, limit)
+            final, result = finishing.finish(rows, final, result, doubtful, unidentified, options)
         if transforming():
-            final = final.with_penalty(settings.penalty(data.dtype))
-            result = second_order.with_implicit_gradient(rows, live, final, result)
-        if settings.standard_errors:
-            errors = second_order.errors_of(rows, live if transforming() else rows, final, result.point)
+            final = final.with_penalty(options.penalty(data.dtype))
+            result = curvature.with_implicit_gradient(rows, live, final, result)
+        if options.standard_errors:
+            errors = curvature.errors_of(rows, live if transforming() else rows, final, result.point)
     model, info = _report(final, problem, result, errors)
     if not transforming() and not info.converged:
         if not np.isfinite(info.objective):
@@ -158,12 +206,12 @@ def solve(
     return model, info
 
 
-def _result(problem: Problem, stop: solvers.Stop, sure: Array, settings: Settings) -> tuple[Result, Any]:
+def _result(problem: Problem, stop: SearchPoint, sure: Flag, options: LogisticOptions) -> tuple[SolverResult, Flag]:
     """Also whether Newton's method is to check or finish the search. An optimizer is only checked."""
     values = stop.converged, stop.steps, sure, problem.total_weight
     converged, steps, sure, total_weight = values if transforming() else jax.device_get(values)
-    unfinished = (settings.optimizer is None) & (steps < settings.step_limit)
-    result = Result(stop.point, stop.loss, stop.value, stop.error, stop.steps, stop.converged, np.False_, np.False_)  # type: ignore[arg-type]
+    unfinished = (options.optimizer is None) & (steps < options.step_limit)
+    result = SolverResult(stop.point, stop.loss, stop.value, stop.error, stop.steps, stop.converged)
     return result, ~sure & (converged | unfinished) & (total_weight > 0)
 
 
@@ -172,22 +220,13 @@ def _count_misplaced(problem: Problem, point: Array, block: Block) -> Wide:
 
 
 @jax.jit
-def _with_separation(problem: Problem, result: Result, misplaced: Wide) -> Result:
+def _with_separation(problem: Problem, result: SolverResult, misplaced: Wide) -> SolverResult:
     return result._replace(separable=problem.may_separate() & (misplaced.value == 0))
-
-
-def _check_size(data: Dataset, standard_errors: bool) -> None:
-    size = (1 if data.num_classes == 2 else data.num_classes) * (data.x.width + 1)
-    # The solver remembers dozens of vectors of this size.
-    limit = MOST_STANDARD_ERRORS if standard_errors else MOST_CELLS // 8
-    if size > limit:
-        what = "standard errors" if standard_errors else "logistic regression"
-        raise ValueError(f"The model would have {size:,} coefficients, but the limit for {what} is {limit:,}.")
 
 
 @jax.jit
 def _report(
-    final: Problem | Scaled, problem: Problem, result: Result, errors: StandardErrors | None
+    final: Problem | Scaled, problem: Problem, result: SolverResult, errors: StandardErrors | None
 ) -> tuple[LogisticClassifier, LogisticInfo]:
     """`result` is in the parameters of `final`."""
     total = problem.total_weight

@@ -1,14 +1,17 @@
 """`fit_logistic_stream`: logistic regression that reads its rows afresh at every step."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
 import optax
-from jaxtyping import PRNGKeyArray
+from jaxtyping import PRNGKeyArray, PyTree
+from numpy.typing import ArrayLike
 
 from jgen._data import hosts
 from jgen._data.dataset import Dataset
@@ -17,16 +20,17 @@ from jgen._data.rows.progress import tracked
 from jgen._data.storage import FilePath
 from jgen._data.streams.batches import BatchError, Batches, Group
 from jgen._data.streams.checkpoint import Checkpoint
-from jgen._data.streams.one_pass import CheckedPass, Progress, block_of, count_rows, dataset_of, in_parallel
-from jgen._logistic import solvers
+from jgen._data.streams.one_pass import CheckedPass, block_of, count_rows, dataset_of, in_parallel
 from jgen._logistic.fit import LogisticInfo, pose, solve, survey_kernel
 from jgen._logistic.model import LogisticClassifier
-from jgen._logistic.settings import Settings
-from jgen._logistic.steps.problem import Problem, Survey
+from jgen._logistic.options import LogisticOptions
+from jgen._logistic.solvers import SolverState, SolverStep
+from jgen._logistic.steps.objective import Tree
+from jgen._logistic.steps.problem import DataSurvey, Problem
 from jgen._logistic.steps.rule import Features
 from jgen._numerics.errors import DataError
 
-BatchSource = Iterable[Any] | Callable[[], Iterable[Any]]
+BatchSource = Iterable[PyTree[ArrayLike]] | Callable[[], Iterable[PyTree[ArrayLike]]]
 
 
 @dataclass
@@ -49,15 +53,15 @@ class StreamedRows(Rows):
                 total = part if total is None else merge_totals(jax.block_until_ready(total), part)
         return hosts.merge_hosts(total) if self.across_hosts else total
 
-    def map(self, compute: Kernel) -> tuple[Any, Any]:
+    def map(self, compute: Kernel) -> NoReturn:
         raise TypeError("A stream has no room for an output for each row. Predict one batch at a time.")
 
-    def fold_batches(self, step: Kernel, carry: Any, batch_size: int, key: PRNGKeyArray) -> Any:
+    def fold_batches(self, step: Kernel, carry: Tree, batch_size: int, key: PRNGKeyArray) -> Tree:
         for number, group in enumerate(self._groups(-(-self.plan.size // batch_size) * batch_size)):
             carry = dataset_of(group).on_host().fold_batches(step, carry, batch_size, jax.random.fold_in(key, number))
         return carry
 
-    def reusable(self) -> "StreamedRows":
+    def reusable(self) -> StreamedRows:
         return self
 
     def _groups(self, size: int) -> Iterator[Group]:
@@ -76,24 +80,34 @@ def fit_logistic_stream(
     source: BatchSource,
     *,
     num_classes: int,
-    l2: Any = 1.0,
-    l1: Any = 0.0,
+    l2: ArrayLike = 1.0,
+    l1: ArrayLike = 0.0,
     intercept: bool = True,
     optimizer: optax.GradientTransformation | None = None,
     batch_size: int | None = None,
     key: PRNGKeyArray | None = None,
     max_steps: int | None = None,
-    tolerance: Any = None,
+    tolerance: ArrayLike | None = None,
     standard_errors: bool = False,
     checkpoint: FilePath | None = None,
     checkpoint_seconds: float = 60,
     across_hosts: bool = False,
     progress: bool = True,
 ) -> tuple[LogisticClassifier, LogisticInfo]:
-    """`fit_logistic` in constant memory, on batches `(x, y)` or `(x, y, weights)` of any sizes.
+    """`fit_logistic` in constant memory, on batches that are read afresh for each step.
 
-    `source` is read once for each step: it is a re-iterable, or a function that returns a fresh iterator.
-    Mini-batches are shuffled only within a block of rows. The last four options are those of `summarize_stream`.
+    Arguments:
+
+    - `source`: batches `(x, y)` or `(x, y, weights)` of any sizes: a re-iterable, or a function that returns a
+      fresh iterator. Every pass must give the same rows.
+    - `num_classes`: k. Labels are integers in [0, k), or soft labels [n, k].
+    - `l2`, `l1`, `intercept`, `optimizer`, `key`, `max_steps`, `tolerance`, `standard_errors`: as in `fit_logistic`.
+    - `batch_size`: the rows in each of the optimizer's batches, which are shuffled only within a block of rows.
+      The default is a whole block.
+    - `checkpoint`: a file for the solver's state. The same call on the same rows carries on from it.
+    - `checkpoint_seconds`: the least time between two writes of that file.
+    - `across_hosts`: whether every process passes its own batches and gets the fit to all. It needs L-BFGS.
+    - `progress`: whether to show the progress of a long pass.
 
     >>> batches = [([[0], [0], [0]], [0, 0, 1]), ([[1], [1], [1]], [0, 1, 1])]
     >>> model, info = fit_logistic_stream(batches, num_classes=2, l2=0)
@@ -107,15 +121,22 @@ def fit_logistic_stream(
         )
     if across_hosts and optimizer is not None:
         raise ValueError("across_hosts needs the default solver. For mini-batches, give fit_logistic sharded arrays.")
-    settings = Settings.of(l2, l1, intercept, optimizer, batch_size, key, max_steps, tolerance, standard_errors)
-    plan = Batches(Features(), num_classes)
+    options = LogisticOptions.of(l2, l1, intercept, optimizer, batch_size, key, max_steps, tolerance, standard_errors)
+    plan, saved = Batches(Features(), num_classes), None
+
+    def survey_batch(data: Dataset) -> DataSurvey:
+        assert plan.first is not None
+        return run_block(survey_kernel(plan.first, options), block_of(data, plan.size))
+
     with hosts.failing_together(across_hosts):
-        saved = (
-            None
-            if checkpoint is None
-            else Checkpoint(checkpoint, checkpoint_seconds, _job(settings, plan), across_hosts)
-        )
-        first = _first_pass(source, plan, settings, progress, saved is not None)
+        if checkpoint is not None:
+            saved = Checkpoint(checkpoint, checkpoint_seconds, _job(options, plan), across_hosts)
+        try:
+            first = CheckedPass(plan, survey_batch, progress, saved is not None).run(_opened(source))
+        except BatchError as error:
+            # What was gathered so far is a survey, which is of no use to the caller.
+            error.summary = None
+            raise
         assert plan.first is not None
         position = {"precision": plan.first.dtype.name, "rows": first.rows, "data": first.checksum}
         if saved is not None and saved.position is not None:
@@ -123,14 +144,14 @@ def fit_logistic_stream(
     survey = first.total
     if across_hosts:
         hosts.check_same_form(survey)
-        hosts.check_same(str((_job(settings, plan), max_steps, tolerance, standard_errors)), "options")
+        hosts.check_same(str((_job(options, plan), max_steps, tolerance, standard_errors)), "options")
         survey = hosts.merge_hosts(survey)
-    problem, starts = pose(survey, settings, plan.first)
+    problem, starts = pose(survey, options, plan.first)
     rows = StreamedRows(source, plan, first.rows, across_hosts, progress)
     if optimizer is not None and batch_size is None:
-        settings = settings._replace(batch_size=plan.size)
+        options = options._replace(batch_size=plan.size)
 
-    def loop(step: solvers.Step, problem: Problem, state: Any) -> tuple[Problem, Any]:
+    def loop(step: SolverStep, problem: Problem, state: SolverState) -> tuple[Problem, SolverState]:
         steps, (problem, state) = _resumed(saved, (problem, state), across_hosts)
         while np.asarray(state.running):
             # Only states that are still running are kept, so that a later call may allow more steps.
@@ -141,26 +162,14 @@ def fit_logistic_stream(
         return problem, state
 
     with saved or contextlib.nullcontext():
-        return solve(rows, rows, problem, starts, settings, plan.first, loop)
+        return solve(rows, rows, problem, starts, options, plan.first, loop)
 
 
-def _opened(source: BatchSource) -> Iterable[Any]:
+def _opened(source: BatchSource) -> Iterable[PyTree[ArrayLike]]:
     return source if isinstance(source, Iterable) else source()
 
 
-def _first_pass(source: BatchSource, plan: Batches, settings: Settings, progress: bool, checksum: bool) -> Progress:
-    def survey(data: Dataset) -> Survey:
-        assert plan.first is not None
-        return run_block(survey_kernel(plan.first, settings), block_of(data, plan.size))
-
-    try:
-        return CheckedPass(plan, survey, progress, checksum).run(_opened(source))
-    except BatchError as error:
-        error.summary = None
-        raise
-
-
-def _resumed(saved: Checkpoint | None, start: Any, across_hosts: bool) -> tuple[int, Any]:
+def _resumed(saved: Checkpoint | None, start: Tree, across_hosts: bool) -> tuple[int, Tree]:
     """The number of steps taken so far, and the state after them."""
     steps, state = 0, start
     with hosts.failing_together(across_hosts):
@@ -173,13 +182,13 @@ def _resumed(saved: Checkpoint | None, start: Any, across_hosts: bool) -> tuple[
     return (int(counts.max()), hosts.as_on(int(counts.argmax()), state)) if known.all() else (0, start)
 
 
-def _job(settings: Settings, plan: Batches) -> dict[str, Any]:
+def _job(options: LogisticOptions, plan: Batches) -> dict[str, object]:
     return {
         "task": "logistic",
         "num_classes": plan.num_classes,
-        "penalty": [float(settings.l2), float(settings.l1)],
-        "intercept": bool(settings.intercept),
-        "solver": "lbfgs" if settings.optimizer is None else "optax",
-        "batch_size": settings.batch_size and int(settings.batch_size),
-        "key": None if settings.key is None else np.asarray(jax.random.key_data(settings.key)).tolist(),
+        "penalty": [float(options.l2), float(options.l1)],
+        "intercept": bool(options.intercept),
+        "solver": "lbfgs" if options.optimizer is None else "optax",
+        "batch_size": options.batch_size and int(options.batch_size),
+        "key": None if options.key is None else np.asarray(jax.random.key_data(options.key)).tolist(),
     }

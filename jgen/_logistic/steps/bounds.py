@@ -5,15 +5,13 @@ that still bend the loss may be far closer together.
 """
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
 
 from jgen._logistic.steps import precision
-from jgen._logistic.steps.lbfgs import Search
-from jgen._logistic.steps.precision import Scalar
-from jgen._logistic.steps.problem import Parameters, Problem
+from jgen._logistic.steps.lbfgs import LBFGSState
+from jgen._logistic.steps.problem import Flag, Parameters, Problem, Scalar
 
 
-def by_ridge(problem: Problem, gradient: Parameters, value: Scalar, tolerance: Scalar) -> Bool[Array, ""]:
+def by_ridge(problem: Problem, gradient: Parameters, value: Scalar, tolerance: Scalar) -> Flag:
     """An L2 penalty makes the objective strongly convex, so it lies within |gradient|² / (2 l2) of its optimum."""
     curvature, contested = problem.stiffness()[:, :-1], (problem.scale > 0).any(1, keepdims=True)
     counted = jnp.broadcast_to(contested, curvature.shape)
@@ -23,23 +21,19 @@ def by_ridge(problem: Problem, gradient: Parameters, value: Scalar, tolerance: S
         curvature -= 16 * precision.epsilon(value) * curvature.max(1, keepdims=True)
     curvature = jnp.where(counted, jnp.maximum(curvature, 0), 1)
     gap = (gradient**2 / jnp.column_stack([curvature, curvature.min(1)])).sum() / 2
-    return (problem.penalty.l2 > 0) & (
-        gap <= jnp.minimum(10 * tolerance * value, precision.largest_gap(value, tolerance))
-    )
+    allowed = jnp.minimum(10 * tolerance * value, precision.largest_gap(value, tolerance))
+    return (problem.penalty.l2 > 0) & (gap <= allowed)
 
 
-def by_lasso(
-    problem: Problem, point: Parameters, gradient: Parameters, value: Scalar, tolerance: Scalar
-) -> Bool[Array, ""]:
+def by_lasso(problem: Problem, point: Parameters, gradient: Parameters, value: Scalar, tolerance: Scalar) -> Flag:
     """If the least subgradient is small beside `l1`, the point is the exact optimum for nearly that penalty."""
-    thresholds = problem.thresholds()
-    if thresholds is None:
+    if (thresholds := problem.thresholds()) is None:
         return jnp.array(False)
     near = (abs(gradient) <= jnp.minimum(1000 * tolerance, 0.01) * thresholds)[:, :-1].all()
     return (thresholds > 0).any() & near & (abs(gradient * point).sum() <= precision.largest_gap(value, tolerance))
 
 
-def by_metric(problem: Problem, search: Search, reach: Scalar, tolerance: Scalar) -> Bool[Array, ""]:
+def by_metric(problem: Problem, search: LBFGSState, reach: Scalar, tolerance: Scalar) -> Flag:
     """Whether a freshly measured `search` has a short step left, which moves no row far.
 
     No row is longer than `reach` in the problem's basis.

@@ -3,37 +3,36 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
 
-from jgen._logistic.steps.problem import Parameters
+from jgen._logistic.steps.problem import Flag, Parameters, Scalar, StepCount
 from jgen._numerics.special import divide
 
 _MOST_STEPS = 500
 
 
-class Solve(NamedTuple):
+class CGState(NamedTuple):
     """The caller supplies the matrix times `direction` at each step. `damping` is added to its diagonal.
 
     Products with much rounding can lead the iteration astray, so `solution` is the estimate of least residual.
     """
 
     solution: Parameters
-    least_residual: Float[Array, ""]
+    least_residual: Scalar
     estimate: Parameters
     residual: Parameters
     direction: Parameters
-    damping: Float[Array, ""]
-    goal: Float[Array, ""]
-    steps: Int[Array, ""]
-    running: Bool[Array, ""]
+    damping: Scalar
+    goal: Scalar
+    steps: StepCount
+    running: Flag
 
 
-def begin(target: Parameters, damping: Float[Array, ""], tolerance: Float[Array, ""]) -> Solve:
+def begin(target: Parameters, damping: Scalar, tolerance: Scalar) -> CGState:
     size, zeros, count = (target**2).sum(), jnp.zeros_like(target), jnp.zeros((), jnp.int32)
-    return Solve(zeros, size + jnp.inf, zeros, target, target, damping, size * tolerance**2, count, size > 0)
+    return CGState(zeros, size + jnp.inf, zeros, target, target, damping, size * tolerance**2, count, size > 0)
 
 
-def advance(solve: Solve, product: Parameters) -> Solve:
+def advance(solve: CGState, product: Parameters) -> CGState:
     product += solve.damping * solve.direction
     size, curvature = (solve.residual**2).sum(), (solve.direction * product).sum()
     # Curvature that is not positive is rounding.

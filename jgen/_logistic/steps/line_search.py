@@ -6,9 +6,10 @@ It tries many lengths in each pass, and so finds even the sudden wall that a dis
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
-from jgen._logistic.steps.precision import Scalar, epsilon
+from jgen._logistic.steps.precision import epsilon
+from jgen._logistic.steps.problem import Flag, Scalar, StepCount
 
 _INTERVALS, _LONGEST, _MOST_PASSES = 16, 4.0, 24
 _FLAT_ENOUGH = 0.25
@@ -20,8 +21,8 @@ class Bracket(NamedTuple):
     lengths: Float[Array, " t"]
     length: Scalar
     first_slope: Scalar
-    passes: Int[Array, ""]
-    running: Bool[Array, ""]
+    passes: StepCount
+    running: Flag
 
 
 def _between(low: Scalar, high: Scalar | float) -> Float[Array, " t"]:

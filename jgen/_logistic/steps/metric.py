@@ -79,9 +79,7 @@ def of_gradient(metric: Metric, gradient: Parameters) -> Parameters:
 
 def of_step(metric: Metric, step: Parameters) -> Parameters:
     """A step in the metric's coordinates."""
-    if metric.ndim == 2:
-        return step / metric
-    return divide_by_lower(step[:, None], metric)[:, 0]
+    return step / metric if metric.ndim == 2 else divide_by_lower(step[:, None], metric)[:, 0]
 
 
 def to_step(metric: Metric, direction: Parameters) -> Parameters:

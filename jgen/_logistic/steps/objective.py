@@ -1,4 +1,13 @@
-"""Sums over a block of rows: the loss and its derivatives, for each unit of the data's total weight."""
+"""The objective and its gradient, summed over a block of rows, for each unit of the data's total weight.
+
+    scores    = W x + b
+    p         = softmax(scores)
+    loss      = −Σ_k y_k log p_k
+    objective = Σ weight × loss + l2/2 ‖W‖² + l1 ‖W‖₁
+    gradient  = Σ weight × (p − y) xᵀ + l2 W + l1 sign(W)
+
+y is a row's `targets`, one-hot or soft, and p − y its residuals. `pull_back` multiplies them by the rows.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,11 +15,12 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
 from jgen._data.block import Block, open_block
-from jgen._logistic.steps.problem import Parameters, Problem
+from jgen._logistic.steps.problem import Flag, Parameters, Problem, Scalar, StepCount
 from jgen._logistic.steps.rule import Features, linear_scores
 from jgen._numerics.entries import Tiles
 from jgen._numerics.platform.rowwise import row_max, row_sum
@@ -18,24 +28,25 @@ from jgen._numerics.statistics import as_totals
 from jgen._numerics.wide import Real, Wide
 
 Tree = TypeVar("Tree")
+LossAndGradient = tuple[Wide, Wide]
 
 
-def select(condition: Bool[Array, ""], a: Tree, b: Tree) -> Tree:
+def select(condition: Flag, a: Tree, b: Tree) -> Tree:
     """`jnp.where` for whole states."""
     return jax.tree.map(partial(jnp.where, condition), a, b)
 
 
-class Result(NamedTuple):
+class SolverResult(NamedTuple):
     """Where a solver stopped. `loss` and `value` are for each unit of weight."""
 
     point: Parameters
-    loss: Float[Array, ""]
-    value: Float[Array, ""]
-    error: Float[Array, ""]
-    steps: Int[Array, ""]
-    converged: Bool[Array, ""]
-    separable: Bool[Array, ""]
-    imprecise: Bool[Array, ""]
+    loss: Scalar
+    value: Scalar
+    error: Scalar
+    steps: StepCount
+    converged: Flag
+    separable: Flag | np.bool_ = np.False_
+    imprecise: Flag | np.bool_ = np.False_
 
 
 class ScoredRows(NamedTuple):
@@ -62,13 +73,13 @@ def open_rows(problem: Problem, parameters: Parameters, block: Block) -> ScoredR
     return ScoredRows(x, scores, members.targets(), members.weights / problem.total_weight, score, pull_back)
 
 
-def loss_and_gradient(problem: Problem, parameters: Parameters, block: Block) -> tuple[Wide, Wide]:
+def loss_and_gradient(problem: Problem, parameters: Parameters, block: Block) -> LossAndGradient:
     rows = open_rows(problem, parameters, block)
     loss, residuals = loss_and_residuals(rows)
     return as_totals((loss, *rows.pull_back(residuals)))
 
 
-def loss_and_residuals(rows: ScoredRows) -> tuple[Float[Array, ""], Float[Array, "n k"]]:
+def loss_and_residuals(rows: ScoredRows) -> tuple[Scalar, Float[Array, "n k"]]:
     """The loss, and its gradient with respect to the scores."""
     shifted = rows.scores - lax.stop_gradient(row_max(rows.scores))
     odds, certain = jnp.exp(shifted), rows.targets == 1
@@ -91,7 +102,7 @@ def log_probability_change(rows: ScoredRows, step: Parameters) -> Float[Array, "
     return change - (jax.nn.softmax(rows.scores) * change).sum(1, keepdims=True)
 
 
-def count_misplaced(rows: ScoredRows) -> Float[Array, ""]:
+def count_misplaced(rows: ScoredRows) -> Scalar:
     """How many rows are not strictly on their own side."""
     labelled = jnp.where(rows.targets == 1, rows.scores, -jnp.inf).max(1)
     placed = labelled > jnp.where(rows.targets == 1, -jnp.inf, rows.scores).max(1)
@@ -111,8 +122,7 @@ def penalised(problem: Problem, parameters: Parameters, loss: Array, gradient: P
 
 def within_orthant(problem: Problem, start: Parameters, gradient: Parameters, end: Parameters) -> Parameters:
     """Stop at zero each L1-penalised parameter that would cross it, or leave it uphill (OWL-QN)."""
-    thresholds = problem.thresholds()
-    if thresholds is None:
+    if (thresholds := problem.thresholds()) is None:
         return end
     side = jnp.where(start == 0, -jnp.sign(gradient), jnp.sign(start))
     return jnp.where((thresholds > 0) & (end * side <= 0), 0, end)

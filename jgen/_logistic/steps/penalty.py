@@ -7,14 +7,13 @@ The L1 term |v| becomes the smooth min over u of u − τ log(u² − v²), a lo
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
 
-from jgen._logistic.steps.precision import Scalar, epsilon
-from jgen._logistic.steps.problem import Parameters, Problem
+from jgen._logistic.steps.precision import epsilon
+from jgen._logistic.steps.problem import Parameters, Problem, Scalar
 from jgen._numerics.special import divide
 
 
-class Quadratic(NamedTuple):
+class PenaltyModel(NamedTuple):
     """The penalty's gradient and its diagonal Hessian.
 
     Adding one number to a column's weights in every class leaves the loss alone, so the penalty settles that
@@ -47,8 +46,7 @@ def slope(problem: Problem, point: Parameters, barrier: Scalar) -> Parameters:
 
 
 def curvature(problem: Problem, point: Parameters, barrier: Scalar) -> Parameters:
-    thresholds = problem.thresholds()
-    if thresholds is None:
+    if (thresholds := problem.thresholds()) is None:
         return problem.stiffness()
     root = jnp.hypot(barrier, thresholds * point)
     # Where the penalty is straight, the rounding of its slope must not ask for a long step.
@@ -56,8 +54,8 @@ def curvature(problem: Problem, point: Parameters, barrier: Scalar) -> Parameter
     return problem.stiffness() + thresholds * divide(thresholds, barrier + root) * bend
 
 
-def quadratic(problem: Problem, gradient: Parameters, curvature: Parameters) -> Quadratic:
+def quadratic(problem: Problem, gradient: Parameters, curvature: Parameters) -> PenaltyModel:
     if len(gradient) == 1:
-        return Quadratic(gradient, curvature, jnp.zeros_like(gradient))
-    weights: Float[Array, "rows d_plus_1"] = jnp.where(curvature.sum(0, keepdims=True) > 0, curvature, problem.scale)
-    return Quadratic(gradient, curvature, divide(weights, weights.sum(0, keepdims=True)))
+        return PenaltyModel(gradient, curvature, jnp.zeros_like(gradient))
+    weights = jnp.where(curvature.sum(0, keepdims=True) > 0, curvature, problem.scale)
+    return PenaltyModel(gradient, curvature, divide(weights, weights.sum(0, keepdims=True)))

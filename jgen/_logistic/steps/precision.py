@@ -1,9 +1,9 @@
 """How near the optimum is near enough, and what counts as rounding. Gaps are in units of the objective."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-Scalar = Float[Array, ""]
+from jgen._logistic.steps.problem import Scalar
 
 SLACK = 30
 """Rounding can stop progress just short of the tolerance. Within this factor that is convergence."""

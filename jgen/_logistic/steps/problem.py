@@ -1,4 +1,11 @@
-"""Coordinates in which the logistic objective is nearly round, and a starting point in them."""
+"""Coordinates in which the logistic objective is nearly round, and a starting point in them.
+
+For each unit of weight, class k's block of the Hessian is roughly p(k) (1 − p(k)) Σ + l2 I, where Σ is the
+covariance of all the rows. A basis B makes B Σ Bᵀ and B Bᵀ both diagonal, and `scale` is the inverse root of the
+diagonal that results. So in the parameters θ, with W = (θ × scale) B, the Hessian is near the identity.
+
+The search starts from LDA: w_k = Σ⁻¹μ_k and b_k = −½ μ_kᵀΣ⁻¹μ_k + log p(k), there with Σ within the classes.
+"""
 
 from typing import NamedTuple
 
@@ -6,7 +13,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jgen._data.block import Block, open_block
 from jgen._families.gaussian.columns import describe
@@ -21,6 +28,9 @@ from jgen._numerics.special import divide, log
 from jgen._numerics.statistics import all_finite, as_totals
 from jgen._numerics.wide import Wide, widen
 
+Scalar = Float[Array, ""]
+Flag = Bool[Array, ""]
+StepCount = Int[Array, ""]
 Parameters = Float[Array, "rows d_plus_1"]
 """A row for each class, or one row for two classes. The last column is the intercept's."""
 
@@ -34,11 +44,11 @@ class Penalty(NamedTuple):
     l2: Float[Array, "*d"]
     l1: Float[Array, "*d"] | None
 
-    def is_zero(self) -> Bool[Array, ""]:
+    def is_zero(self) -> Flag:
         return jnp.stack([(part == 0).all() for part in jax.tree.leaves(self)]).all()
 
 
-class Survey(NamedTuple):
+class DataSurvey(NamedTuple):
     """`overflows` counts the blocks whose moments did not fit the precision, and were left out."""
 
     class_weights: Wide
@@ -57,7 +67,7 @@ class Problem(eqx.Module):
     basis: Float[Array, "d d"] | None
     scale: Parameters
     shares: Float[Array, " k"]
-    total_weight: Float[Array, ""]
+    total_weight: Scalar
     penalty: Penalty
     balanced: bool = eqx.field(static=True, default=True)
 
@@ -84,14 +94,22 @@ class Problem(eqx.Module):
         offsets = logs[1:] - logs[:1] if len(logs) == 2 else logs
         return jnp.zeros_like(self.scale).at[:, -1].set(divide(offsets, self.scale[:, -1]))
 
-    def may_separate(self) -> Bool[Array, ""]:
+    def null_loss(self) -> Scalar:
+        """The loss at `null_point`: the entropy of the classes."""
+        return jax.scipy.special.entr(self.shares).sum()
+
+    def rivals_null(self, value: Scalar) -> Flag:
+        """Whether an objective of `value` is about as good as ignoring the columns, or better."""
+        return value <= 1.01 * self.null_loss()
+
+    def may_separate(self) -> Flag:
         return self.penalty.is_zero() & ((self.shares > 0).sum() > 1)
 
-    def is_identified(self) -> Bool[Array, ""]:
+    def is_identified(self) -> Flag:
         """Whether the basis shows that no column is constant or a combination of others."""
         return (self.scale[:, :-1] > 0).all() & (self.basis is not None)
 
-    def ridge(self, parameters: Parameters) -> Float[Array, ""]:
+    def ridge(self, parameters: Parameters) -> Scalar:
         """The L2 penalty for each unit of weight."""
         weights = self.expand(parameters)[0]
         return (self._for_columns(self.penalty.l2) * weights * weights).sum() / 2
@@ -111,7 +129,7 @@ class Problem(eqx.Module):
         return jnp.broadcast_to(strength / self.total_weight, (1, self.scale.shape[1] - 1))
 
 
-def survey_block(correlated: bool, num_classes: int, block: Block) -> Survey:
+def survey_block(correlated: bool, num_classes: int, block: Block) -> DataSurvey:
     x, members, bad = open_block(Features(), block, num_classes)
     count = members.count()
     if isinstance(x, Tiles):
@@ -126,14 +144,11 @@ def survey_block(correlated: bool, num_classes: int, block: Block) -> Survey:
     # Only a bad row may leave a NaN, since that is how a stream finds it.
     overflows = ~all_finite(moments)
     moments = jax.tree.map(lambda part: jnp.where(overflows, 0, part), moments)
-    return Survey(as_totals(poison(count, bad)), moments, as_totals(overflows.astype(count.dtype)))
+    return DataSurvey(as_totals(poison(count, bad)), moments, as_totals(overflows.astype(count.dtype)))
 
 
-def prepare(survey: Survey, penalty: Penalty, intercept: bool) -> tuple[Problem, Float[Array, "2 rows d_plus_1"]]:
-    """The problem, and two starting points: the class frequencies alone, and the LDA solution.
-
-    The Hessian is roughly p(1 − p) × covariance + l2 for each class. The basis makes both terms diagonal.
-    """
+def prepare(survey: DataSurvey, penalty: Penalty, intercept: bool) -> tuple[Problem, Float[Array, "2 rows d_plus_1"]]:
+    """The problem, and two starting points: the class frequencies alone, and the LDA solution."""
     moments, columns = survey.moments, describe(survey.moments)
     total = survey.class_weights.value.sum()
     shares, ridge = survey.class_weights.value / total, penalty.l2 / total
@@ -193,7 +208,7 @@ def _identified(covariance: Float[Array, "d d"], varies: Bool[Array, " d"], pena
 
 
 def _diagonalize(
-    covariance: Float[Array, "d d"], ridge: Float[Array, ""], kept: Array
+    covariance: Float[Array, "d d"], ridge: Scalar, kept: Array
 ) -> tuple[Float[Array, "d d"], Float[Array, " d"], Float[Array, " d"]]:
     """A basis B, and the diagonals of B covariance Bᵀ and B Bᵀ, which are both diagonal matrices."""
     inverse = whiten_firmly(add_diagonal(covariance, ridge[None]), kept).matrix

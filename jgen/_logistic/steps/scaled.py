@@ -67,7 +67,11 @@ class Scaled(eqx.Module):
     def without(self, fixed: Bool[Array, "#rows d_plus_1"]) -> "Scaled":
         return self._with(scale=jnp.where(fixed, 0, self.problem.scale))
 
-    def _with(self, **fields: Penalty | Parameters) -> "Scaled":
+    def ridge_only(self) -> "Scaled":
+        """Without L1, which has no curvature, and with the weights taken about their mean over the classes."""
+        return self._with(penalty=self.problem.penalty._replace(l1=None), balanced=True)
+
+    def _with(self, **fields: Penalty | Parameters | bool) -> "Scaled":
         return dataclasses.replace(self, problem=dataclasses.replace(self.problem, **fields))  # type: ignore[arg-type]
 
 
@@ -79,7 +83,7 @@ def count_joint(problem: Problem, sparse: bool) -> int:
     return min(affordable, _JOINT_COLUMNS_OF_MANY)
 
 
-class Magnitudes(NamedTuple):
+class ColumnSizes(NamedTuple):
     """Each column's mean of x ≠ 0, of |x|, and of log |x| where x ≠ 0."""
 
     occupied: Wide
@@ -87,20 +91,20 @@ class Magnitudes(NamedTuple):
     logarithm: Wide
 
 
-def magnitudes(problem: Problem, block: Block) -> Magnitudes:
+def magnitudes(problem: Problem, block: Block) -> ColumnSizes:
     x, members, _ = open_block(Features(), block, len(problem.shares))
     sizes, shares = abs(values_of(x)), (members.weights / problem.total_weight)[:, None]
     terms = (sizes > 0).astype(sizes.dtype), sizes, jnp.log(jnp.where(sizes > 0, sizes, 1))
-    return as_totals(Magnitudes(*(column_sums(with_values(x, term), shares)[0] for term in terms)))  # type: ignore[arg-type]
+    return ColumnSizes(*as_totals([column_sums(with_values(x, term), shares)[0] for term in terms]))
 
 
-def largest_columns(count: int, found: Magnitudes) -> Int[Array, " m"]:
+def largest_columns(count: int, sizes: ColumnSizes) -> Int[Array, " m"]:
     """Outliers, distant means and timestamps all make a column large."""
-    sizes = found.absolute.value
-    return jnp.arange(count, dtype=jnp.int32) if count == len(sizes) else jnp.sort(lax.top_k(sizes, count)[1])
+    means = sizes.absolute.value
+    return jnp.arange(count, dtype=jnp.int32) if count == len(means) else jnp.sort(lax.top_k(means, count)[1])
 
 
-class Origin(Statistic):
+class ColumnOrigins(Statistic):
     """A value from each column's bulk, on the side of zero, so that subtracting it costs few rows a digit.
 
     `nearness` to zero decides between blocks. It is 0 where there were no rows.
@@ -109,18 +113,18 @@ class Origin(Statistic):
     value: Float[Array, " d"]
     nearness: Float[Array, " d"]
 
-    def merge(self, other: "Origin") -> "Origin":
+    def merge(self, other: "ColumnOrigins") -> "ColumnOrigins":
         return jax.tree.map(lambda a, b: jnp.where(self.nearness >= other.nearness, a, b), self, other)
 
-    def merge_across(self, axis_name: Hashable) -> "Origin":
+    def merge_across(self, axis_name: Hashable) -> "ColumnOrigins":
         nearest = lax.pmax(self.nearness, axis_name)
-        return Origin(lax.pmax(jnp.where(self.nearness == nearest, self.value, -jnp.inf), axis_name), nearest)
+        return ColumnOrigins(lax.pmax(jnp.where(self.nearness == nearest, self.value, -jnp.inf), axis_name), nearest)
 
-    def take_classes(self, classes: Int[Array, " k"]) -> "Origin":
+    def take_classes(self, classes: Int[Array, " k"]) -> "ColumnOrigins":
         return self
 
 
-def origin(problem: Problem, joint: Int[Array, " m"], block: Block) -> Origin:
+def origin(problem: Problem, joint: Int[Array, " m"], block: Block) -> ColumnOrigins:
     """The lowest octile, by magnitude, of a few scattered rows. Sparse columns that are not `joint` keep 0."""
     x, members, _ = open_block(Features(), block, len(problem.shares))
     cells = dense_columns(x, joint) if isinstance(x, Tiles) else leading(x)
@@ -130,14 +134,14 @@ def origin(problem: Problem, joint: Int[Array, " m"], block: Block) -> Origin:
     value = lax.sort((abs(sample), sample), 0, num_keys=1)[1][(priority > 0).sum() // 8]
     if isinstance(x, Tiles):
         value = jnp.zeros_like(value, shape=x.shape[1]).at[joint].set(value)
-    return Origin(value, 1 / (abs(value) + jnp.finfo(value.dtype).tiny))
+    return ColumnOrigins(value, 1 / (abs(value) + jnp.finfo(value.dtype).tiny))
 
 
-def scale(intercept: bool, problem: Problem, found: Magnitudes, joint: Int[Array, " m"], centre: Origin) -> Scaled:
+def rescale(intercept: bool, problem: Problem, sizes: ColumnSizes, joint: Array, centre: ColumnOrigins) -> Scaled:
     limits, shares = jnp.finfo(problem.shares.dtype), problem.shares
-    typical = jnp.exp(divide(found.logarithm.value, found.occupied.value))
+    typical = jnp.exp(divide(sizes.logarithm.value, sizes.occupied.value))
     # The squares of both the outliers and the bulk must stay in range, and so must the penalty.
-    unit = jnp.clip(found.absolute.value / limits.max**0.3, typical, typical * limits.max**0.35)
+    unit = jnp.clip(sizes.absolute.value / limits.max**0.3, typical, typical * limits.max**0.35)
     unit = jnp.maximum(unit, jnp.sqrt(problem.penalty.l2 / problem.total_weight))
     if problem.penalty.l1 is not None:
         unit = jnp.maximum(unit, problem.penalty.l1 / problem.total_weight)
@@ -145,9 +149,9 @@ def scale(intercept: bool, problem: Problem, found: Magnitudes, joint: Int[Array
     factors = jnp.frexp(unit)[0] / unit
 
     contested = ((shares > 0) & (shares < 1))[-len(problem.scale) :, None]
-    free = contested & jnp.append(found.occupied.value > 0, intercept)[None]
+    free = contested & jnp.append(sizes.occupied.value > 0, intercept)[None]
     origins = widen(jnp.where(intercept & (centre.nearness > 0), centre.value * factors, 0))
     # Balancing would mix a class that outliers pin down with one that they leave free.
     unscaled = Problem(origins, None, free.astype(unit.dtype), shares, problem.total_weight, problem.penalty, False)
-    spreads = abs(found.absolute.value * factors - abs(origins.high))
+    spreads = abs(sizes.absolute.value * factors - abs(origins.high))
     return Scaled(unscaled, factors, joint, spreads).with_penalty(problem.penalty)

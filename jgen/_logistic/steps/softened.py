@@ -15,8 +15,8 @@ from jgen._data.block import Block
 from jgen._logistic.steps import objective
 from jgen._logistic.steps.columns import column_squares, deviations, score_magnitudes
 from jgen._logistic.steps.objective import ScoredRows
-from jgen._logistic.steps.precision import Scalar, epsilon
-from jgen._logistic.steps.problem import Parameters
+from jgen._logistic.steps.precision import epsilon
+from jgen._logistic.steps.problem import Parameters, Scalar
 from jgen._logistic.steps.scaled import Scaled
 from jgen._numerics.entries import row_sums, values_of
 from jgen._numerics.statistics import as_totals
@@ -97,7 +97,7 @@ def bends(rows: ScoredRows) -> Float[Array, "n k"]:
     return jnp.maximum(probabilities * others * rows.shares[:, None], 1e-3 * abs(residuals))
 
 
-class Evaluation(NamedTuple):
+class NewtonSums(NamedTuple):
     """`loss` is of the softened rows and `exact_loss` of the real ones. Neither leaves out an escaping class.
 
     `escaped` is the loss that those classes hold, and `softened` that of the rows that were drawn in. `noise` is a
@@ -116,13 +116,13 @@ class Evaluation(NamedTuple):
     diagonal: Parameters
 
 
-def evaluate(scaled: Scaled, position: Position, block: Block) -> Evaluation:
+def evaluate(scaled: Scaled, position: Position, block: Block) -> NewtonSums:
     rows, exact, factors, rounding = open_at(scaled, position, block)
     whole = rows._replace(scores=exact.scores * factors)
     escaped = jnp.where(rows.scores == -jnp.inf, jax.nn.softmax(whole.scores), 0) * rows.shares[:, None]
     curved, residuals = bends(rows), objective.loss_and_residuals(rows)[1]
     weights = (curved * factors * factors)[:, -len(position.point) :]
-    found = Evaluation(
+    sums = NewtonSums(
         loss=objective.loss_and_residuals(whole)[0],
         exact_loss=objective.loss_and_residuals(exact)[0],
         escaped=escaped.sum(),
@@ -133,7 +133,7 @@ def evaluate(scaled: Scaled, position: Position, block: Block) -> Evaluation:
         gradient=rows.pull_back(residuals)[0],
         diagonal=column_squares(rows.x, scaled.problem.centre, weights),
     )
-    return as_totals(found)
+    return as_totals(sums)
 
 
 def hessian_products(
@@ -149,7 +149,7 @@ def hessian_products(
     return as_totals(lax.map(product, directions))
 
 
-class Line(NamedTuple):
+class LineSums(NamedTuple):
     """The loss's `slopes` along a step, and how many classes the rows are `escaping` from, or `nearing`."""
 
     slopes: Wide
@@ -157,7 +157,7 @@ class Line(NamedTuple):
     nearing: Wide
 
 
-def along(scaled: Scaled, point: Parameters, step: Parameters, lengths: Float[Array, " t"], block: Block) -> Line:
+def along(scaled: Scaled, point: Parameters, step: Parameters, lengths: Float[Array, " t"], block: Block) -> LineSums:
     rows = open_rows(scaled, point, block).rows
     change = objective.log_probability_change(rows, step)
 
@@ -167,4 +167,4 @@ def along(scaled: Scaled, point: Parameters, step: Parameters, lengths: Float[Ar
     gain = change - (rows.targets * change).sum(1, keepdims=True)
     nearing = (gain > _APPROACH * _leeway(rows)) & (rows.shares > 0)[:, None]
     counts = (mask.astype(change.dtype).sum() for mask in (escaping(rows, step), nearing))
-    return Line(*as_totals((lax.map(slope, lengths), *counts)))
+    return LineSums(*as_totals((lax.map(slope, lengths), *counts)))

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jgen._logistic.steps.precision import damping
 from jgen._logistic.steps.problem import Parameters
 from jgen._logistic.steps.scaled import Scaled
-from jgen._logistic.steps.whitening import Whitening
+from jgen._logistic.steps.whitening import HessianBasis
 from jgen._numerics.platform.lapack import cholesky, eigh, invert_lower
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.special import divide
@@ -26,9 +26,9 @@ class StandardErrors(NamedTuple):
     bias: Float[Array, " k"]
 
 
-def directions(whitening: Whitening, point: Parameters) -> Directions:
+def directions(basis: HessianBasis, point: Parameters) -> Directions:
     """A step for each parameter, in which the Hessian is well conditioned."""
-    return jax.vmap(whitening.to_step)(jnp.eye(point.size, dtype=point.dtype).reshape(point.size, *point.shape))
+    return jax.vmap(basis.to_step)(jnp.eye(point.size, dtype=point.dtype).reshape(point.size, *point.shape))
 
 
 def from_products(differentiable: bool, scaled: Scaled, steps: Directions, of_loss: Wide) -> StandardErrors:
