@@ -23,16 +23,16 @@ from jgen._data.rows.progress import tracked
 from jgen._data.storage import replacing
 from jgen._files import load, save
 from jgen._numerics.errors import DataError
-from jgen._tables.assessment import Scores, cross_validate, split
+from jgen._tables.assessment import Assessment, cross_validate, split
 from jgen._tables.cells import Batch, Kind, missing_rows, num_rows
 from jgen._tables.classifier import TableClassifier
-from jgen._tables.data import Data
+from jgen._tables.data import TableFiles
 from jgen._tables.encoder import Encoder
 from jgen._tables.fitting import fit_table
 from jgen._tables.kinds import Reading
-from jgen._tables.labels import Labelled, count_classes
+from jgen._tables.labels import LabelledBatches, count_classes
 from jgen._tables.merging import merge_tables
-from jgen._tables.options import Recipe, suitable
+from jgen._tables.options import ModelOptions, suitable
 from jgen._tables.paths import COMPRESSIONS, PARQUET, is_npy
 from jgen._tables.predictions import write_csv, write_parquet
 
@@ -42,13 +42,13 @@ _PICTURES = (".png", ".svg", ".pdf")
 def fit(given: Given) -> None:
     data, readings, names = _survey(given)
     _check_output(given.output, data.paths)
-    recipe = _recipe(given, given.model or names[0])
-    unused = {"l2": 1.0} if recipe.name != "logistic" else {"method": "mean", "alpha": 1.0}
-    if option := next((key for key, default in unused.items() if getattr(recipe, key) != default), None):
-        raise ValueError(f"--{option} does not apply to {recipe.name}. Leave it out, or pass another --model.")
-    readings = recipe.usable(readings)
+    options = _model_options(given, given.model or names[0])
+    unused = {"l2": 1.0} if options.name != "logistic" else {"method": "mean", "alpha": 1.0}
+    if option := next((key for key, default in unused.items() if getattr(options, key) != default), None):
+        raise ValueError(f"--{option} does not apply to {options.name}. Leave it out, or pass another --model.")
+    readings = options.usable(readings)
     rows = _labelled(data, Encoder.of(readings), given.label)
-    table = replace(fit_table(rows, given.label, readings, recipe), missing=data.missing)
+    table = replace(fit_table(rows, given.label, readings, options), missing=data.missing)
     with unwinding():
         save(given.output, table)
     _note_unlabelled(rows)
@@ -84,7 +84,7 @@ def evaluate(given: Given) -> None:
         raise ValueError("The model's labels came from a file. Pass --label with the .npy file for these rows.")
     data = _open(given, [*table.encoder.kinds, label], table)
     _check_plot(given.plot)
-    rows, scores = _labelled(data, table.encoder, label, table.classes), Scores()
+    rows, scores = _labelled(data, table.encoder, label, table.classes), Assessment()
     scores.add(table, _noting_gaps(table, iter(rows)), label)
     _note_unlabelled(rows)
     if scores.unknown:
@@ -100,8 +100,8 @@ def evaluate(given: Given) -> None:
 def compare(given: Given) -> None:
     data, readings, names = _survey(given)
     _check_plot(given.plot)
-    recipes = [_recipe(given, name) for name in dict.fromkeys(given.model or names)]
-    usable = [recipe.usable(readings) for recipe in recipes]
+    candidates = [_model_options(given, name) for name in dict.fromkeys(given.model or names)]
+    usable = [options.usable(readings) for options in candidates]
     # A model may take up a column that the others leave out, or need the truth values of one as numbers.
     for chosen in usable:
         readings |= {name: chosen[name] for name in readings if readings[name].kind == "ignore" != chosen[name].kind}
@@ -110,12 +110,12 @@ def compare(given: Given) -> None:
     folds, results = split(rows, given.label, given.folds, given.seed), {}
     _note_unlabelled(rows)
     whole = functools.reduce(Encoder.extended, (batch for batch, _ in folds), Encoder.of(readings)).settled()
-    for recipe, chosen in zip(recipes, usable, strict=True):
-        numbers = tracked(range(given.folds), f"folds of {recipe.name}", lambda _: 1, given.folds)
+    for options, chosen in zip(candidates, usable, strict=True):
+        numbers = tracked(range(given.folds), f"folds of {options.name}", lambda _: 1, given.folds)
         try:
-            results[recipe.name] = cross_validate(folds, numbers, given.label, chosen, recipe)
+            results[options.name] = cross_validate(folds, numbers, given.label, chosen, options)
         except DataError as error:
-            note(for_the_command(f"{recipe.name} is left out: {error}"))
+            note(for_the_command(f"{options.name} is left out: {error}"))
     if not results:
         raise ValueError("No model could be fitted.")
     results = dict(sorted(results.items(), key=lambda item: item[1][0].log_loss))
@@ -145,7 +145,7 @@ def show(given: Given) -> None:
     reports.differences(table)
 
 
-def _survey(given: Given) -> tuple[Data, dict[str, Reading], list[str]]:
+def _survey(given: Given) -> tuple[TableFiles, dict[str, Reading], list[str]]:
     """The data, how to read their columns, and the models that suit them."""
     overrides: dict[str, str] = {}
     for kind in get_args(Kind):
@@ -159,10 +159,10 @@ def _survey(given: Given) -> tuple[Data, dict[str, Reading], list[str]]:
     return data, readings, suitable(readings, count_classes(data.samples(given.label), given.label))
 
 
-def _open(given: Given, wanted: Collection[str], table: TableClassifier | None = None) -> Data:
+def _open(given: Given, wanted: Collection[str], table: TableClassifier | None = None) -> TableFiles:
     missing = given.missing or (table.missing if table else None)
-    options = {key: getattr(given, key) for key in ("decimal", "delimiter", "encoding")}
-    data = Data(given.data, wanted, missing=missing, **options)
+    layout = {key: getattr(given, key) for key in ("decimal", "delimiter", "encoding")}
+    data = TableFiles(given.data, wanted, missing=missing, **layout)
     if table is not None:
         data.check_positions({*wanted, *table.readings, table.label})
     for text in data.notes:
@@ -170,19 +170,19 @@ def _open(given: Given, wanted: Collection[str], table: TableClassifier | None =
     return data
 
 
-def _recipe(given: Given, name: str) -> Recipe:
-    return Recipe(name, given.method, given.alpha, given.order, given.l2)
+def _model_options(given: Given, name: str) -> ModelOptions:
+    return ModelOptions(name, given.method, given.alpha, given.order, given.l2)
 
 
-def _batches(data: Data, encoder: Encoder, label: str | None) -> Iterator[Batch]:
+def _batches(data: TableFiles, encoder: Encoder, label: str | None) -> Iterator[Batch]:
     return tracked(data.batches(encoder.read_as, label, encoder.spelling()), "rows", num_rows, data.rows)
 
 
-def _labelled(data: Data, encoder: Encoder, label: str, classes: Collection[str] = ()) -> Labelled:
-    return Labelled(lambda: _batches(data, encoder, label), label, data.missing, classes)
+def _labelled(data: TableFiles, encoder: Encoder, label: str, classes: Collection[str] = ()) -> LabelledBatches:
+    return LabelledBatches(lambda: _batches(data, encoder, label), label, data.missing, classes)
 
 
-def _note_unlabelled(rows: Labelled) -> None:
+def _note_unlabelled(rows: LabelledBatches) -> None:
     if rows.unlabelled:
         note(f"Left out {counted(rows.unlabelled, 'row')} with no {rows.label!r}.")
 

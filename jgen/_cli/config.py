@@ -26,10 +26,10 @@ def read_run(path: str, parameters: Sequence[Any]) -> dict[str, Any]:
         parameter = by_key[key]
         several = parameter.multiple or parameter.nargs == -1
         values = value if several and isinstance(value, list) else [value]
-        if any(isinstance(own, list | dict) for own in values):
+        if any(isinstance(item, list | dict) for item in values):
             raise ValueError(f"In {path}, {key} must be {'a value or a list of values' if several else 'one value'}.")
         # As text, they are checked and converted just as flags are.
-        texts = [_located(parameter.name, str(own), os.path.dirname(path)) for own in values]
+        texts = [_located(parameter.name, str(item), os.path.dirname(path)) for item in values]
         defaults[parameter.name] = texts if several else texts[0]
     return defaults
 

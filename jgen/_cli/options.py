@@ -27,7 +27,7 @@ Text = Annotated[list[str] | None, _columns("--text", "Read a column as free tex
 Sequence = Annotated[list[str] | None, _columns("--sequence", "Read a column as sequences of characters.")]
 Tokens = Annotated[list[str] | None, _columns("--tokens", "Read a column as sequences of words.")]
 
-Method = Annotated[str, Option("--method", metavar="NAME", help="The estimate: ml, map, mean or predictive.")]
+MethodName = Annotated[str, Option("--method", metavar="NAME", help="The estimate: ml, map, mean or predictive.")]
 Alpha = Annotated[float, Option("--alpha", help="The prior's pseudo-count of each level, word or symbol.")]
 Order = Annotated[int, Option("--order", min=0, help="How many earlier symbols a Markov chain looks at.")]
 L2 = Annotated[float, Option("--l2", min=0, help="The penalty of logistic regression.")]

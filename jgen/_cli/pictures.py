@@ -5,14 +5,14 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from jgen._cli.interrupts import unwinding
-from jgen._cli.reports import Results
+from jgen._cli.reports import Comparison
 from jgen._data.storage import replacing
-from jgen._tables.assessment import Scores
+from jgen._tables.assessment import Assessment
 from jgen.plot._scores import draw_calibration, draw_confusion
 from jgen.plot._style import ACCENT
 
 
-def scores(found: Scores, path: str) -> None:
+def scores(found: Assessment, path: str) -> None:
     figure = Figure((11.5, 5.2), layout="constrained")
     left, right = figure.subplots(1, 2)
     draw_confusion(found.confusion, found.classes, left)
@@ -20,11 +20,11 @@ def scores(found: Scores, path: str) -> None:
     _save(figure, path)
 
 
-def comparison(results: Results, path: str) -> None:
+def comparison(results: Comparison, path: str) -> None:
     figure = Figure((10, 1 + 0.5 * len(results)), layout="constrained")
     panels = [
-        ("Error rate", "{:.1%}", [1 - own.accuracy for own, _ in results.values()]),
-        ("Log-loss", "{:.3f}", [own.log_loss for own, _ in results.values()]),
+        ("Error rate", "{:.1%}", [1 - assessment.accuracy for assessment, _ in results.values()]),
+        ("Log-loss", "{:.3f}", [assessment.log_loss for assessment, _ in results.values()]),
         ("Seconds a fold", "{:.3f}", [seconds for _, seconds in results.values()]),
     ]
     for ax, (title, form, values) in zip(figure.subplots(1, 3, sharey=True), panels, strict=True):

@@ -1,4 +1,4 @@
-"""What the commands print. Results go to standard output, and notes to standard error."""
+"""What the commands print. Comparison go to standard output, and notes to standard error."""
 
 import json
 import sys
@@ -10,14 +10,14 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from jgen._cli.text import counted, printable, shortened
-from jgen._tables.assessment import Scores
+from jgen._tables.assessment import Assessment
 from jgen._tables.classifier import TableClassifier
 from jgen._tables.contrasts import contrasts
 from jgen._tables.encoder import Encoder
 from jgen._tables.kinds import Reading
 from jgen._tables.levels import look_alikes
 
-Results = Mapping[str, tuple[Scores, float]]
+Comparison = Mapping[str, tuple[Assessment, float]]
 
 _VALUES = {"category": "level", "text": "word", "sequence": "symbol", "tokens": "symbol"}
 _MOST_LINES, _MOST_CONTRASTS, _MOST_IN_MATRIX, _MOST_NOTES = 40, 15, 12, 5
@@ -37,7 +37,7 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 
 def model(table: TableClassifier, readings: Mapping[str, Reading], gaps: Mapping[str, int] | None = None) -> None:
     rows, classes = sum(table.class_rows), counted(len(table.classes), "class")
-    line(f"{table.recipe.name} for {table.label!r}: {counted(rows, 'row')}, {classes}")
+    line(f"{table.options.name} for {table.label!r}: {counted(rows, 'row')}, {classes}")
     _columns(readings, table.encoder, gaps or {})
     counts = zip(table.classes, table.class_rows, strict=True)
     _table(["Class", ">Rows", ">Share"], [(name, f"{count:,}", f"{count / rows:.1%}") for name, count in counts])
@@ -49,13 +49,15 @@ def model(table: TableClassifier, readings: Mapping[str, Reading], gaps: Mapping
 def differences(table: TableClassifier) -> None:
     ranked, signs = contrasts(table)
     if ranked:
-        rows = [(own.column, f"{own.strength:.2f}", own.detail) for own in ranked[:_MOST_CONTRASTS]]
+        rows = [(contrast.column, f"{contrast.strength:.2f}", contrast.detail) for contrast in ranked[:_MOST_CONTRASTS]]
         _table(["Tells classes apart", ">Strength", "Most of all"], rows)
     for source, features in signs:
-        _table(["Class", f"Signs in {source}"], zip(table.classes, (listed(own, 10) for own in features), strict=True))
+        _table(
+            ["Class", f"Signs in {source}"], zip(table.classes, (listed(names, 10) for names in features), strict=True)
+        )
 
 
-def scores(found: Scores, as_json: bool) -> None:
+def scores(found: Assessment, as_json: bool) -> None:
     bins, classes, matrix = found.calibration, found.classes, found.confusion
     used = [
         (i, int(count), float(bins.confidence[i]), float(bins.accuracy[i]))
@@ -69,7 +71,7 @@ def scores(found: Scores, as_json: bool) -> None:
         return print(json.dumps({"rows": found.rows, **_totals(found), **details}))
     line(f"{counted(found.rows, 'row')}: accuracy {found.accuracy:.2%}, log-loss {found.log_loss:.4f}")
     if len(classes) <= _MOST_IN_MATRIX:
-        rows = [(name, *(f"{count:,}" for count in own)) for name, own in zip(classes, matrix, strict=True)]
+        rows = [(name, *(f"{count:,}" for count in counts)) for name, counts in zip(classes, matrix, strict=True)]
         _table(["True \\ predicted", *(f">{name}" for name in classes)], rows)
     else:
         mistakes = [(*pair, f"{count:,}") for pair, count in found.pairs.most_common() if pair[0] != pair[1]]
@@ -82,18 +84,20 @@ def scores(found: Scores, as_json: bool) -> None:
     line(f"Calibration error {bins.error:.4f}", gap=True)
 
 
-def comparison(results: Results, readings: Mapping[str, Reading], encoder: Encoder, folds: int, as_json: bool) -> None:
+def comparison(
+    results: Comparison, readings: Mapping[str, Reading], encoder: Encoder, folds: int, as_json: bool
+) -> None:
     first = next(iter(results.values()))[0]
     _note_look_alikes(first.classes, encoder)
     if as_json:
-        models = [{"model": name, **_totals(own), "seconds": seconds} for name, (own, seconds) in results.items()]
+        models = [{"model": name, **_totals(found), "seconds": seconds} for name, (found, seconds) in results.items()]
         kinds = {name: encoder.kinds.get(name, "ignore") for name in readings}
         return print(json.dumps({"rows": first.rows, "folds": folds, "columns": kinds, "models": models}))
     line(f"{folds}-fold cross-validation: {counted(first.rows, 'row')}, {counted(len(first.classes), 'class')}")
     _columns(readings, encoder, {})
     rows = [
-        (name, f"{own.accuracy:.2%}", f"{own.log_loss:.4f}", f"{own.calibration.error:.4f}", f"{seconds:.3f}")
-        for name, (own, seconds) in results.items()
+        (name, f"{found.accuracy:.2%}", f"{found.log_loss:.4f}", f"{found.calibration.error:.4f}", f"{seconds:.3f}")
+        for name, (found, seconds) in results.items()
     ]
     _table(["Model", ">Accuracy", ">Log-loss", ">Calibration error", ">Seconds a fold"], rows)
 
@@ -105,7 +109,7 @@ def _note_look_alikes(classes: Sequence[str], encoder: Encoder) -> None:
         note(f"In {name!r}, these look alike, but are different levels: {listed(list(map(repr, group)))}.")
 
 
-def _totals(found: Scores) -> dict[str, float]:
+def _totals(found: Assessment) -> dict[str, float]:
     return {"accuracy": found.accuracy, "log_loss": found.log_loss, "calibration_error": found.calibration.error}
 
 
@@ -138,8 +142,12 @@ def _columns(readings: Mapping[str, Reading], encoder: Encoder, gaps: Mapping[st
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], most: int = _MOST_LINES) -> None:
     """A heading that starts with > is right-aligned. `Text` keeps brackets from being read as markup."""
     columns = [
-        Column(Text(printable(own.removeprefix(">"))), justify="right" if own[:1] == ">" else "left", overflow="fold")
-        for own in headings
+        Column(
+            Text(printable(heading.removeprefix(">"))),
+            justify="right" if heading[:1] == ">" else "left",
+            overflow="fold",
+        )
+        for heading in headings
     ]
     table, rows = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), list(rows)
     for row in rows[:most]:

@@ -5,7 +5,9 @@ import unicodedata
 
 def printable(text: str) -> str:
     """With control characters escaped, so that none can move the cursor, recolour or reorder the output."""
-    return "".join(own if own.isprintable() or unicodedata.category(own) == "Zs" else repr(own)[1:-1] for own in text)
+    return "".join(
+        char if char.isprintable() or unicodedata.category(char) == "Zs" else repr(char)[1:-1] for char in text
+    )
 
 
 def shortened(text: str, width: int = 40) -> str:

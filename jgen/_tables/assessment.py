@@ -15,7 +15,7 @@ from jgen._tables.classifier import TableClassifier
 from jgen._tables.fitting import fit_table
 from jgen._tables.kinds import Reading
 from jgen._tables.labels import in_order, with_labels
-from jgen._tables.options import Recipe
+from jgen._tables.options import ModelOptions
 from jgen._tables.spool import Spool
 from jgen._tables.vocabulary import Vocabulary, encode, extend, numbered
 
@@ -26,7 +26,7 @@ Folds = Spool[tuple[Batch, Int[np.ndarray, " rows"]]]
 
 
 @dataclass
-class Scores:
+class Assessment:
     """Totals over rows. A label that the model does not know has probability 0."""
 
     seen: Vocabulary = field(default_factory=dict)
@@ -92,7 +92,7 @@ def split(batches: Iterable[Batch], label: str, folds: int, seed: int) -> Folds:
 
 
 @dataclass
-class _Part:
+class _FoldRows:
     data: Folds
     fold: int
     held_out: bool
@@ -104,12 +104,14 @@ class _Part:
 
 
 def cross_validate(
-    data: Folds, folds: Iterable[int], label: str, readings: Mapping[str, Reading], recipe: Recipe
-) -> tuple[Scores, float]:
+    data: Folds, folds: Iterable[int], label: str, readings: Mapping[str, Reading], options: ModelOptions
+) -> tuple[Assessment, float]:
     """The scores of all held-out rows, and the median seconds of a fold. No fold's fit sees its words or levels."""
-    scores, seconds = Scores(), []
+    scores, seconds = Assessment(), []
     for fold in folds:
         start = time.perf_counter()
-        scores.add(fit_table(_Part(data, fold, False), label, readings, recipe), _Part(data, fold, True), label)
+        scores.add(
+            fit_table(_FoldRows(data, fold, False), label, readings, options), _FoldRows(data, fold, True), label
+        )
         seconds.append(time.perf_counter() - start)
     return scores, statistics.median(seconds)

@@ -16,7 +16,7 @@ from jgen._tables.design import Design
 from jgen._tables.encoder import Encoder
 from jgen._tables.frames import read_frame
 from jgen._tables.kinds import Reading
-from jgen._tables.options import Recipe
+from jgen._tables.options import ModelOptions
 from jgen._tables.spelling import USUAL_MISSING
 from jgen._tables.vocabulary import numbered
 from jgen._tables.words import TextVersion
@@ -33,7 +33,7 @@ class TableClassifier:
     """
 
     model: Classifier | LogisticClassifier
-    recipe: Recipe
+    options: ModelOptions
     encoder: Encoder
     label: str
     classes: tuple[str, ...]
@@ -87,7 +87,7 @@ class TableClassifier:
             if name in self.encoder.units:
                 column["unit"] = self.encoder.units[name]
         return {
-            "recipe": asdict(self.recipe),
+            "recipe": asdict(self.options),
             "label": self.label,
             "classes": self.classes,
             "class_rows": self.class_rows,
@@ -102,13 +102,13 @@ class TableClassifier:
 
     @staticmethod
     def restore(model: Any, record: dict[str, Any]) -> "TableClassifier":
-        recipe, columns = Recipe(**record["recipe"]), record["columns"]
+        options, columns = ModelOptions(**record["recipe"]), record["columns"]
         kinds = {column["name"]: column["kind"] for column in columns}
         encoder = Encoder(
             kinds,
             {column["name"]: numbered(column["values"]) for column in columns if "values" in column},
             {},
-            recipe.order,
+            options.order,
             {column["name"]: dict(column["few_values"]) for column in columns if "few_values" in column},
             {column["name"]: column["unit"] for column in columns if "unit" in column},
             record.get("decimal", ""),
@@ -120,7 +120,7 @@ class TableClassifier:
             raise ValueError("its columns or classes do not match its model")
         return TableClassifier(
             model,
-            recipe,
+            options,
             encoder,
             record["label"],
             tuple(record["classes"]),

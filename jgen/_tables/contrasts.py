@@ -44,19 +44,19 @@ def contrasts(table: TableClassifier) -> tuple[list[Contrast], list[Signs]]:
                 ranked += describe(table, names, statistics)
             else:
                 signs.append(_from_counts(table, names[0], statistics))
-    return sorted(ranked, key=lambda own: -own.strength), signs
+    return sorted(ranked, key=lambda contrast: -contrast.strength), signs
 
 
 def _numbers(table: TableClassifier, names: list[str], moments: Any) -> Iterator[Contrast]:
     strengths, offsets = jax.device_get(correlation_ratio(moments))
-    for name, strength, own in zip(names, strengths.tolist(), offsets.T, strict=True):
-        yield Contrast(name, strength, _extremes(table.classes, own))
+    for name, strength, by_class in zip(names, strengths.tolist(), offsets.T, strict=True):
+        yield Contrast(name, strength, _extremes(table.classes, by_class))
 
 
-def _counts(table: TableClassifier, names: list[str], totals: Any) -> Iterator[Contrast]:
-    events, exposure = (np.asarray(totals[key].high).T for key in ("events", "exposure"))
-    for name, own, rows in zip(names, events, exposure, strict=True):
-        strength, shares = jax.device_get(association(np.stack([own, rows], 1)))
+def _counts(table: TableClassifier, names: list[str], statistics: Any) -> Iterator[Contrast]:
+    events, exposure = (np.asarray(statistics[key].high).T for key in ("events", "exposure"))
+    for name, totals, rows in zip(names, events, exposure, strict=True):
+        strength, shares = jax.device_get(association(np.stack([totals, rows], 1)))
         yield Contrast(name, float(strength), _extremes(table.classes, shares[:, 0]))
 
 
@@ -90,7 +90,9 @@ def _from_counts(table: TableClassifier, name: str, statistics: dict[str, Any]) 
         return (" " if kind == "tokens" else "").join(start + symbols)
 
     shares = np.asarray(association(counts.reshape(len(counts), -1))[1])
-    return Signs(name, [[spelled(cell) for cell in _largest(own) if own[cell] > 0] for own in shares])
+    return Signs(
+        name, [[spelled(cell) for cell in _largest(class_shares) if class_shares[cell] > 0] for class_shares in shares]
+    )
 
 
 def _from_weights(table: TableClassifier) -> Signs:
@@ -100,9 +102,9 @@ def _from_weights(table: TableClassifier) -> Signs:
     effects = (weights - weights.mean(0)) * sizes
     is_number = np.arange(len(names)) < len(table.design.means)
 
-    def signs(own: Float[np.ndarray, " d"]) -> list[str]:
-        pull = np.where(is_number, abs(own), own)
-        level = np.where(is_number, np.where(own > 0, "high ", "low "), "")
+    def signs(effect: Float[np.ndarray, " d"]) -> list[str]:
+        pull = np.where(is_number, abs(effect), effect)
+        level = np.where(is_number, np.where(effect > 0, "high ", "low "), "")
         return [f"{level[i]}{names[i]}" for i in _largest(pull) if pull[i] > 0]
 
     return Signs("the weights", list(map(signs, effects)))

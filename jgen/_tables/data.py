@@ -15,7 +15,7 @@ from jgen._tables.kinds import Reading, choose_kinds
 from jgen._tables.names import require_columns, spelled_as
 from jgen._tables.numerals import DecimalMark
 from jgen._tables.paths import PARQUET, Partition, expand, is_bundled, is_npy, partitions
-from jgen._tables.readers import Bundled, Npy, Parquet, Parsed, RawBatch, Reader
+from jgen._tables.readers import Bundled, FileReader, Npy, Parquet, Parsed, RawBatch
 from jgen._tables.spelling import USUAL_MISSING, Spelling
 
 _NOT_TABLES = (".xlsx", ".xls", ".ods", ".zip", ".bz2", ".xz", ".lz4", ".npz", ".json", ".jsonl", ".jgen")
@@ -23,7 +23,7 @@ _LONG_SAMPLE_ROWS = 2**15
 _BARE = Spelling()
 
 
-class Data:
+class TableFiles:
     """Files, folders or globs. Each file has a header of its own, which must hold the `wanted` names."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Data:
         delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
         _check_options(decimal, delimiter, encoding)
         self.paths = [path for pattern in patterns for path in expand(pattern)]
-        self.readers: list[Reader] = []
+        self.readers: list[FileReader] = []
         for path, partition in zip(self.paths, partitions(self.paths, patterns, wanted), strict=True):
             reader = _open(path, wanted, partition, delimiter, encoding)
             reader.names = spelled_as(self.readers[0].names if self.readers else (), reader.names)
@@ -113,7 +113,7 @@ class Data:
                 yield batch if label is None else batch | {label: cast(Coded, raw[label])}
                 start += num_rows(batch)
 
-    def _spelling_of(self, reader: Reader, measured: list[str], fitted: Spelling) -> Spelling:
+    def _spelling_of(self, reader: FileReader, measured: list[str], fitted: Spelling) -> Spelling:
         """Each file may have been saved in another country."""
         if reader is self._sampled:
             sample, spelling = self.sample, self.spelling
@@ -123,7 +123,7 @@ class Data:
         spelling = replace(spelling, units=fitted.units, text_version=fitted.text_version)
         return spelling.with_units_of({name: sample[name] for name in measured if sample}, reader.path)
 
-    def _with_decimal(self, reader: Reader, sample: Batch) -> Spelling:
+    def _with_decimal(self, reader: FileReader, sample: Batch) -> Spelling:
         if self._given.decimal:
             return self._given
         # Semicolons suggest a country where 1.250 is over a thousand.
@@ -155,7 +155,7 @@ def _check_options(decimal: str | None, delimiter: str | None, encoding: str) ->
         ) from None
 
 
-def _open(path: str, wanted: Collection[str], partition: Partition, delimiter: str | None, encoding: str) -> Reader:
+def _open(path: str, wanted: Collection[str], partition: Partition, delimiter: str | None, encoding: str) -> FileReader:
     name = path.lower()
     if is_bundled(path):
         return Bundled(path)

@@ -15,7 +15,7 @@ from jgen._tables.cells import Coded
 from jgen._tables.header import find_header
 from jgen._tables.numerals import DecimalMark
 from jgen._tables.queries import query_file
-from jgen._tables.readers import BATCH_BYTES, Parsed, RawBatch, Reader
+from jgen._tables.readers import BATCH_BYTES, FileReader, Parsed, RawBatch
 from jgen._tables.text_file import WRONG_ENCODING, Scratch, TextFile
 
 _MOST_ROW_BYTES = 64_000_000
@@ -29,7 +29,7 @@ _ROWS = """read_csv(
     auto_detect = false, header = false, quote = '"', escape = '"', hive_partitioning = false)"""
 
 
-class Delimited(Reader):
+class Delimited(FileReader):
     """DuckDB reads regular UTF-8 where it lies, and any other file from a plain copy."""
 
     def __init__(self, path: str, wanted: Collection[str], delimiter: str | None, encoding: str) -> None:

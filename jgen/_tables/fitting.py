@@ -25,29 +25,31 @@ from jgen._tables.classifier import TableClassifier
 from jgen._tables.design import Design
 from jgen._tables.encoder import Encoder
 from jgen._tables.kinds import Reading
-from jgen._tables.options import Recipe
+from jgen._tables.options import ModelOptions
 from jgen._tables.running import Running
 from jgen._tables.spool import Spool
 from jgen._tables.vocabulary import encode
 
 
-def fit_table(rows: Iterable[Batch], label: str, readings: Mapping[str, Reading], recipe: Recipe) -> TableClassifier:
+def fit_table(
+    rows: Iterable[Batch], label: str, readings: Mapping[str, Reading], options: ModelOptions
+) -> TableClassifier:
     """`rows` is read once, or once more from the start if a missing number calls for EM."""
-    encoder, design, imputed = Encoder.of(readings, recipe.order), None, False
+    encoder, design, imputed = Encoder.of(readings, options.order), None, False
     model: Classifier | LogisticClassifier
     with jax.enable_x64(True):
-        if recipe.name == "logistic":
+        if options.name == "logistic":
             as_numbers = {name: "number" if kind in NUMERIC else kind for name, kind in encoder.kinds.items()}
-            running, kept = _survey(rows, label, recipe, replace(encoder, kinds=as_numbers))  # type: ignore[arg-type]
+            running, kept = _survey(rows, label, options, replace(encoder, kinds=as_numbers))  # type: ignore[arg-type]
             model, design = _logistic(running, kept, label)
         else:
-            running = Running(recipe, encoder)
+            running = Running(options, encoder)
             if not _summarized(running, rows, label):
-                surveyed, kept = _survey(rows, label, recipe, encoder)
+                surveyed, kept = _survey(rows, label, options, encoder)
                 # The gaps may all lie in two-valued columns, which have now become categories.
-                running = Running(recipe, surveyed.encoder)
+                running = Running(options, surveyed.encoder)
                 if imputed := any(map(running.needs_em, kept)):
-                    running = replace(surveyed, recipe=recipe, summary=_by_em(surveyed, kept, label, recipe))
+                    running = replace(surveyed, options=options, summary=_by_em(surveyed, kept, label, options))
                 else:
                     _summarized(running, kept, label)
             model = running.estimated()
@@ -55,7 +57,7 @@ def fit_table(rows: Iterable[Batch], label: str, readings: Mapping[str, Reading]
     counts = tuple(np.rint(running.summary.class_weights.high).astype(int).tolist())
     ignored = {name: reading.reason for name, reading in readings.items() if reading.kind == "ignore"}
     classes = tuple(running.classes)
-    return TableClassifier(model, recipe, running.encoder, label, classes, counts, ignored, None, design, imputed)
+    return TableClassifier(model, options, running.encoder, label, classes, counts, ignored, None, design, imputed)
 
 
 def _summarized(running: Running, rows: Iterable[Batch], label: str) -> bool:
@@ -71,9 +73,9 @@ def _summarized(running: Running, rows: Iterable[Batch], label: str) -> bool:
     return True
 
 
-def _survey(rows: Iterable[Batch], label: str, recipe: Recipe, encoder: Encoder) -> tuple[Running, Spool[Batch]]:
+def _survey(rows: Iterable[Batch], label: str, options: ModelOptions, encoder: Encoder) -> tuple[Running, Spool[Batch]]:
     """A naive Bayes summary, which settles the vocabularies, and the rows for later passes."""
-    running, kept = Running(replace(recipe, name="naive-bayes"), encoder), Spool[Batch]()
+    running, kept = Running(replace(options, name="naive-bayes"), encoder), Spool[Batch]()
 
     def keeping() -> Iterator[Batch]:
         for batch in rows:
@@ -84,14 +86,14 @@ def _survey(rows: Iterable[Batch], label: str, recipe: Recipe, encoder: Encoder)
     return running, kept
 
 
-def _by_em(running: Running, rows: Spool[Batch], label: str, recipe: Recipe) -> Summary:
+def _by_em(running: Running, rows: Spool[Batch], label: str, options: ModelOptions) -> Summary:
     size, batches = len(running.classes), Spool(running.encoded(batch, label) for batch in rows)
 
     def one_pass(family: Family) -> Summary:
         return reduce(merge, (summarize(family, x, y, num_classes=size) for x, y in batches))
 
     with running.explaining():
-        return summarize_incomplete(recipe.family(running.encoder, size), one_pass, method=recipe.method)
+        return summarize_incomplete(options.family(running.encoder, size), one_pass, method=options.method)
 
 
 def _logistic(running: Running, rows: Spool[Batch], label: str) -> tuple[LogisticClassifier, Design]:
@@ -107,11 +109,11 @@ def _logistic(running: Running, rows: Spool[Batch], label: str) -> tuple[Logisti
     batches = Spool(
         (design.matrix(running.encoder, batch, scales), encode(running.classes, coded(batch, label))) for batch in rows
     )
-    options: dict[str, Any] = {"num_classes": len(running.classes), "l2": running.recipe.l2}
+    settings: dict[str, Any] = {"num_classes": len(running.classes), "l2": running.options.l2}
     if len(batches) == 1:
-        model, _ = fit_logistic(*next(iter(batches)), **options)
+        model, _ = fit_logistic(*next(iter(batches)), **settings)
     else:
-        model, _ = fit_logistic_stream(batches, **options)
+        model, _ = fit_logistic_stream(batches, **settings)
     return _unscaled(model, scales), design
 
 

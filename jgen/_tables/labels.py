@@ -18,7 +18,7 @@ _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 @dataclass
-class Labelled:
+class LabelledBatches:
     """The rows that have a label. A pass leaves a count of them, of their missing cells, and of the other rows.
 
     Unless `missing` is given, a label that may mean "missing" is refused. A label that is among `classes`, or was

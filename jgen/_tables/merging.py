@@ -22,7 +22,7 @@ def merge_tables(models: Mapping[str, TableClassifier]) -> TableClassifier:
     """The model of all the rows behind `models`. Their keys name them in errors."""
     first_name, first = next(iter(models.items()))
     named = {name: table.encoder.named_like(first.encoder.kinds) for name, table in models.items()}
-    kinds = _pooled_kinds(list(named.values()), first.recipe.covariance == "diag")
+    kinds = _pooled_kinds(list(named.values()), first.options.covariance == "diag")
     encoders = {name: encoder.with_kinds(kinds) for name, encoder in named.items()}
     for name, table in models.items():
         if reason := _model_obstacle(first_name, first, name, table) or _column_obstacle(name, encoders):
@@ -34,7 +34,7 @@ def merge_tables(models: Mapping[str, TableClassifier]) -> TableClassifier:
             summary = table.model.summary
             statistics = dict(zip(named[name].parts, map(summary.statistics.get, table.encoder.parts), strict=True))
             part = Running(
-                table.recipe, named[name], numbered(table.classes), holding(named[name], summary, statistics)
+                table.options, named[name], numbered(table.classes), holding(named[name], summary, statistics)
             )
             part.convert(encoders[name])
             if pooled is None:
@@ -70,7 +70,7 @@ def _pooled_kinds(encoders: Sequence[Encoder], independent: bool) -> dict[str, K
 
 
 def _model_obstacle(first_name: str, first: TableClassifier, name: str, other: TableClassifier) -> str:
-    if other.recipe.name == "logistic":
+    if other.options.name == "logistic":
         return f"{name} is a logistic regression, which keeps no summary of its rows. Fit lda instead."
     if other.imputed:
         return (
@@ -78,7 +78,7 @@ def _model_obstacle(first_name: str, first: TableClassifier, name: str, other: T
             "Fit every site with --model naive-bayes, which skips missing cells exactly."
         )
     ours, theirs = (
-        asdict(table.recipe) | {"label": tidied(table.label), "missing": table.missing} for table in (first, other)
+        asdict(table.options) | {"label": tidied(table.label), "missing": table.missing} for table in (first, other)
     )
     for key in ours:
         if ours[key] != theirs[key]:

@@ -22,7 +22,7 @@ _FEW_NUMBERS = 8
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ModelOptions:
     """A model's name and settings."""
 
     name: str

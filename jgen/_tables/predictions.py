@@ -23,11 +23,11 @@ def write_csv(file: BinaryIO, classes: Sequence[str], results: LogProbabilities)
     csv.writer(header, lineterminator="\n").writerow(_names(classes))
     needs_quotes = any(re.search('[",;\t\r\n]', label) for label in labels)
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if needs_quotes else "none")
-    for number, own in enumerate(results):
+    for number, log_probabilities in enumerate(results):
         # Data that fail at once leave no header behind.
         file.write(b"" if number else header.getvalue().encode())
         text = io.BytesIO()
-        pyarrow.csv.write_csv(_table(classes, labels, own), text, options)
+        pyarrow.csv.write_csv(_table(classes, labels, log_probabilities), text, options)
         file.write(text.getbuffer())
 
 
@@ -35,8 +35,8 @@ def write_parquet(file: BinaryIO, classes: Sequence[str], results: LogProbabilit
     import pyarrow.parquet
 
     with pyarrow.parquet.ParquetWriter(file, _table(classes, classes, np.empty((0, len(classes)))).schema) as writer:
-        for own in results:
-            writer.write_table(_table(classes, classes, own))
+        for log_probabilities in results:
+            writer.write_table(_table(classes, classes, log_probabilities))
 
 
 def _table(classes: Sequence[str], labels: Sequence[str], log_probabilities: Float[np.ndarray, "n k"]) -> pa.Table:

@@ -33,7 +33,7 @@ class Parsed(NamedTuple):
 RawBatch = Mapping[str, Cells | Parsed]
 
 
-class Reader(abc.ABC):
+class FileReader(abc.ABC):
     """`rows` may be an estimate, or None."""
 
     path: str
@@ -62,7 +62,7 @@ class Reader(abc.ABC):
         return max(1, min(_MOST_BATCH_ROWS, _BATCH_CELLS // len(self.names)))
 
 
-class Parquet(Reader):
+class Parquet(FileReader):
     """`partition` adds a constant column for each name that the file lacks."""
 
     _SOURCE = "read_parquet($path, hive_partitioning = false)"
@@ -105,7 +105,7 @@ class Parquet(Reader):
         return bool(re.fullmatch(r"\w*INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)", self.types[column]))
 
 
-class Npy(Reader):
+class Npy(FileReader):
     """A matrix, whose columns are named 0, 1, …, or an array of records. `labels` is a file with one more column."""
 
     def __init__(self, path: str, labels: str | None = None) -> None:

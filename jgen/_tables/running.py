@@ -16,7 +16,7 @@ from jgen._tables.cells import Batch, coded, missing_rows
 from jgen._tables.encoder import Encoder
 from jgen._tables.labels import in_order, with_labels
 from jgen._tables.levels import renamed_for
-from jgen._tables.options import Recipe
+from jgen._tables.options import ModelOptions
 from jgen._tables.renumbering import adopted
 from jgen._tables.two_valued import converted
 from jgen._tables.vocabulary import Vocabulary, encode, extend, numbered, positions
@@ -28,7 +28,7 @@ _take_classes = jax.jit(Summary.take_classes)
 class Running:
     """Sizes are exact for the first batch and double after it, so that a long stream compiles few programs."""
 
-    recipe: Recipe
+    options: ModelOptions
     encoder: Encoder
     classes: Vocabulary = field(default_factory=dict)
     summary: Summary | None = None
@@ -43,11 +43,11 @@ class Running:
     def add_rows(self, batch: Batch, label: str) -> None:
         size = len(self.classes) if self.summary is None else self.summary.num_classes
         x, y = self.encoded(batch, label)
-        self._add(summarize(self.recipe.family(self.encoder, size), x, y, num_classes=size))
+        self._add(summarize(self.options.family(self.encoder, size), x, y, num_classes=size))
 
     def needs_em(self, batch: Batch) -> bool:
         """Whether a number is missing, under a covariance that cannot skip it."""
-        correlated = self.encoder.parts.get("numbers", ()) if self.recipe.covariance != "diag" else ()
+        correlated = self.encoder.parts.get("numbers", ()) if self.options.covariance != "diag" else ()
         return any(missing_rows(batch[name]).any() for name in correlated)
 
     def encoded(self, batch: Batch, label: str) -> tuple[dict[str, Any], np.ndarray]:
@@ -76,7 +76,7 @@ class Running:
         assert self.summary is not None
         with self.explaining():
             return estimate(
-                self.recipe.family(self.encoder, len(self.classes)), self.summary, method=self.recipe.method
+                self.options.family(self.encoder, len(self.classes)), self.summary, method=self.options.method
             )
 
     @contextlib.contextmanager
@@ -94,7 +94,7 @@ class Running:
 
     def _renumber(self, encoder: Encoder, classes: Vocabulary, size: int) -> None:
         # This refuses a model that is too large before it takes any memory.
-        self.recipe.family(encoder, size)
+        self.options.family(encoder, size)
         if self.summary is not None:
             self.summary = _renumbered(self.summary, self, encoder, classes, size)
         self.encoder, self.classes = encoder, classes

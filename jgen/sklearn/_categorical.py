@@ -14,7 +14,7 @@ from jgen._families.contract import Family
 from jgen._generative.summary import Summary
 from jgen._numerics.errors import DataError
 from jgen.sklearn._counts import Discrete, family_of
-from jgen.sklearn._estimator import Batch
+from jgen.sklearn._estimator import LabelledRows
 from jgen.sklearn._generative import merged
 from jgen.sklearn._state import Recipe, State, exact, fitted, log
 
@@ -64,7 +64,7 @@ class CategoricalNB(Discrete):
     def _family(self, alpha: Any) -> Family:
         return family_of(Categorical, alpha)
 
-    def _data(self, recipe: Recipe, batch: Batch) -> Dataset:
+    def _data(self, recipe: Recipe, batch: LabelledRows) -> Dataset:
         data = super()._data(recipe, batch)
         self.n_categories_ = self._levels(data)
         if self.min_categories is not None:
@@ -79,7 +79,7 @@ class CategoricalNB(Discrete):
                 )
         return data
 
-    def _add(self, recipe: Recipe, batch: Batch, earlier: Summary | None) -> State:
+    def _add(self, recipe: Recipe, batch: LabelledRows, earlier: Summary | None) -> State:
         data = super()._data(recipe, batch)
         levels = self.n_categories_ = np.maximum(self._levels(data), 1 if earlier is None else self.n_categories_)
         # Each tuple of sizes is a new program, so batches are counted in tables with room to spare.

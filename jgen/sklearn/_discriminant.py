@@ -16,7 +16,7 @@ from jgen._generative.summary import Summary
 from jgen._numerics.checks import fraction
 from jgen._numerics.errors import DataError
 from jgen._prediction import outputs
-from jgen.sklearn._estimator import Batch
+from jgen.sklearn._estimator import LabelledRows
 from jgen.sklearn._gaussian import gaussian, methods_for
 from jgen.sklearn._generative import Generative, checked_priors
 from jgen.sklearn._state import Recipe, State, fitted
@@ -38,7 +38,7 @@ class Discriminant(Generative):
     def priors_(self) -> Float[np.ndarray, " k"]:
         return np.exp(np.asarray(self.model_.rule.log_prior))
 
-    def _fit(self, recipe: Recipe, batch: Batch) -> State:
+    def _fit(self, recipe: Recipe, batch: LabelledRows) -> State:
         try:
             return super()._fit(recipe, batch)
         except DataError as error:
@@ -48,7 +48,7 @@ class Discriminant(Generative):
         model = recipe.follow(fit, batch.x, batch.codes, weights=batch.weights, num_classes=len(self.classes_))
         return State(model, model.summary, recipe)
 
-    def _add(self, recipe: Recipe, batch: Batch, earlier: Summary | None) -> State:
+    def _add(self, recipe: Recipe, batch: LabelledRows, earlier: Summary | None) -> State:
         try:
             return super()._add(recipe, batch, earlier)
         except DataError as error:

@@ -15,13 +15,13 @@ from jgen._tables.encoder import Encoder
 from jgen._tables.renumbering import adopted
 from jgen._tables.two_valued import converted
 from jgen.sklearn._counts import Discrete
-from jgen.sklearn._estimator import Batch
+from jgen.sklearn._estimator import LabelledRows
 from jgen.sklearn._generative import merged
 from jgen.sklearn._state import Recipe, State
 
 
 @dataclass
-class Table:
+class RawColumns:
     """Cells that have been read, but not yet looked up in a vocabulary."""
 
     columns: cells.Batch
@@ -52,7 +52,7 @@ class EncodedState(State):
 
 
 class Encoded(Discrete):
-    """`_read` returns a `Table`, and with `reset` it sets `_encoder` to one that has seen no rows."""
+    """`_read` returns a `RawColumns`, and with `reset` it sets `_encoder` to one that has seen no rows."""
 
     _alpha_by_column = False
     force_alpha = True
@@ -60,17 +60,17 @@ class Encoded(Discrete):
     _encoder: Encoder
     _state: EncodedState
 
-    def _extended(self, table: Table, counted: Bool[np.ndarray, " n"] | None, *, room: bool) -> Encoder:
+    def _extended(self, table: RawColumns, counted: Bool[np.ndarray, " n"] | None, *, room: bool) -> Encoder:
         columns = table.columns if counted is None else cells.select(table.columns, counted)
         return self._encoder.extended(columns, room=room)
 
-    def _encode(self, encoder: Encoder, table: Table) -> dict[str, Any]:
+    def _encode(self, encoder: Encoder, table: RawColumns) -> dict[str, Any]:
         return encoder.encode(table.columns)
 
     def _query(self, X: Any) -> Any:
         return self._encode(self._state.settled, self._read(X, reset=False))
 
-    def _labelled(self, x: Table, y: Any, sample_weight: Any, declared: Any = None) -> Batch:
+    def _labelled(self, x: RawColumns, y: Any, sample_weight: Any, declared: Any = None) -> LabelledRows:
         batch = super()._labelled(x, y, sample_weight, declared)
         counted = None if batch.weights is None else np.asarray(batch.weights) > 0
         self._encoder = self._extended(x, counted, room=declared is not None)
@@ -79,14 +79,14 @@ class Encoded(Discrete):
     def _family(self, alpha: Any) -> Family:
         return self._encoder.settled().family(alpha=alpha)
 
-    def _fit(self, recipe: Recipe, batch: Batch) -> State:
+    def _fit(self, recipe: Recipe, batch: LabelledRows) -> State:
         if self._encoder.settled().kinds != self._encoder.kinds:
             unsettled = self._add(recipe, batch, None)
             return EncodedState(self._encoder, unsettled.model, unsettled.summary, recipe)
         state = super()._fit(recipe, batch)
         return EncodedState(self._encoder, state.model, state.summary, recipe)
 
-    def _add(self, recipe: Recipe, batch: Batch, earlier: Summary | None) -> State:
+    def _add(self, recipe: Recipe, batch: LabelledRows, earlier: Summary | None) -> State:
         earlier = None if earlier is None else adopted(self._encoder, earlier, self._state.encoder)
         summary = merged(earlier, self._data(recipe._replace(family=self._encoder.family()), batch))
         return EncodedState(self._encoder, None, summary, recipe)

@@ -25,7 +25,7 @@ from jgen.sklearn import _labels
 from jgen.sklearn._state import State, fitted
 
 
-class Batch(NamedTuple):
+class LabelledRows(NamedTuple):
     x: Any
     codes: _labels.Codes
     weights: Any
@@ -107,7 +107,7 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
                 _raise_for_text(nw.from_native(X, eager_only=True))
             raise
 
-    def _labelled(self, x: Any, y: Any, sample_weight: Any, declared: Any = None) -> Batch:
+    def _labelled(self, x: Any, y: Any, sample_weight: Any, declared: Any = None) -> LabelledRows:
         """Sets `classes_`, to the `declared` ones or else those of `y`."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
@@ -119,7 +119,7 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
         self.classes_ = classes
         if isinstance(sample_weight, numbers.Real):
             sample_weight = np.full(num_rows, sample_weight)
-        return Batch(x, codes, read_weights(sample_weight, num_rows))
+        return LabelledRows(x, codes, read_weights(sample_weight, num_rows))
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:

@@ -26,7 +26,7 @@ from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative
 from jgen._numerics.statistics import all_finite
 from jgen.sklearn import _labels
-from jgen.sklearn._estimator import Batch, Estimator, needs_float64
+from jgen.sklearn._estimator import Estimator, LabelledRows, needs_float64
 from jgen.sklearn._state import Recipe, State, exact, fitted
 
 
@@ -68,21 +68,21 @@ class Generative(Estimator):
     def _recipe(self) -> Recipe:
         """What the parameters ask for. `classes_` and `n_features_in_` are set."""
 
-    def _data(self, recipe: Recipe, batch: Batch) -> Dataset:
+    def _data(self, recipe: Recipe, batch: LabelledRows) -> Dataset:
         return training_data(recipe.family, *batch, len(self.classes_))
 
     def _adjusted(self, recipe: Recipe, summary: Summary) -> Recipe:
         """The recipe, with any hyperparameter that depends on the data."""
         return recipe
 
-    def _fit(self, recipe: Recipe, batch: Batch) -> State:
+    def _fit(self, recipe: Recipe, batch: LabelledRows) -> State:
         data = self._data(recipe, batch)
         draft = Draft(data)
         recipe = self._adjusted(recipe, draft.summary)
         model: Classifier = recipe.follow(estimate_checked, draft, data=data)
         return State(model, model.summary, recipe)
 
-    def _add(self, recipe: Recipe, batch: Batch, earlier: Summary | None) -> State:
+    def _add(self, recipe: Recipe, batch: LabelledRows, earlier: Summary | None) -> State:
         summary = merged(earlier, self._data(recipe, batch))
         return State(None, summary, self._adjusted(recipe, summary))
 

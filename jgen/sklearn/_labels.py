@@ -37,15 +37,15 @@ def encode(y: Any) -> tuple[Classes, Codes]:
     return classes, codes
 
 
-def recode(own: Classes, codes: Codes, declared: Classes) -> Codes:
-    """Turn codes into `own` classes into codes into the `declared` ones."""
+def recode(classes: Classes, codes: Codes, declared: Classes) -> Codes:
+    """Turn codes into `classes` into codes into the `declared` ones."""
     places = {label: place for place, label in enumerate(declared.tolist())}
-    table = np.array([places.get(label, -1) for label in own.tolist()], np.int32)
+    table = np.array([places.get(label, -1) for label in classes.tolist()], np.int32)
     if table.min() < 0:
         row = int((table[codes] < 0).argmax())
         raise DataError(
             "y holds {value} in row {row}, which is not among the classes of the first call to partial_fit.",
-            {"row": row, "value": repr(own.tolist()[codes[row]])},
+            {"row": row, "value": repr(classes.tolist()[codes[row]])},
         )
     return table[codes]
 

@@ -15,7 +15,7 @@ from jgen._logistic import fit as logistic
 from jgen._numerics.checks import fraction, non_negative
 from jgen._numerics.errors import DataError
 from jgen._prediction import outputs
-from jgen.sklearn._estimator import Batch, Estimator, needs_float64
+from jgen.sklearn._estimator import Estimator, LabelledRows, needs_float64
 from jgen.sklearn._state import State, fitted
 
 _SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
@@ -138,7 +138,7 @@ class LogisticRegression(Estimator):
             warnings.warn(f"penalty=None overrides C={self.C} and alpha={self.alpha}.", stacklevel=4)
         return share
 
-    def _weights(self, batch: Batch) -> Any:
+    def _weights(self, batch: LabelledRows) -> Any:
         if self.class_weight is None:
             return batch.weights
         weights = None if batch.weights is None else np.asarray(batch.weights)

@@ -17,7 +17,7 @@ from jgen._tables.interpretation import composed
 from jgen._tables.kinds import Reading
 from jgen._tables.vocabulary import positions
 from jgen.sklearn import _labels
-from jgen.sklearn._encoded import Encoded, Table
+from jgen.sklearn._encoded import Encoded, RawColumns
 from jgen.sklearn._state import fitted
 
 _COLUMN = "X"
@@ -72,7 +72,7 @@ class MarkovClassifier(Encoded):
         (chain,) = self.model_.density.parts.values()
         return chain
 
-    def _read(self, X: Any, *, reset: bool) -> Table:
+    def _read(self, X: Any, *, reset: bool) -> RawColumns:
         if reset:
             self._gaps, self._encoder = {None, as_text(self.gap)}, Encoder.of({_COLUMN: Reading("tokens")}, self.order)
             if self.alphabet is not None:
@@ -81,9 +81,9 @@ class MarkovClassifier(Encoded):
         as_they_are = self._encoder.text_version == 1 or (
             self.alphabet is not None and any(map(_COMBINING.search, self._encoder.vocabularies[_COLUMN]))
         )
-        return Table({_COLUMN: _sequences(X, compose=not as_they_are)})
+        return RawColumns({_COLUMN: _sequences(X, compose=not as_they_are)})
 
-    def _extended(self, table: Table, counted: Any, *, room: bool) -> Encoder:
+    def _extended(self, table: RawColumns, counted: Any, *, room: bool) -> Encoder:
         cells: Any = table.columns[_COLUMN]
         symbols = cells.values if counted is None else Coded(cells.values, cells[counted].codes.ravel()).present()
         new = set(symbols) - self._gaps - self._encoder.vocabularies[_COLUMN].keys()
@@ -98,7 +98,7 @@ class MarkovClassifier(Encoded):
             encoder = encoder.with_values({_COLUMN: group}, room=room)
         return encoder
 
-    def _encode(self, encoder: Encoder, table: Table) -> dict[str, Any]:
+    def _encode(self, encoder: Encoder, table: RawColumns) -> dict[str, Any]:
         cells: Any = table.columns[_COLUMN]
         if cells.starts is not None:
             return encoder.encode(table.columns)

@@ -15,8 +15,8 @@ from jgen._tables.encoder import Encoder
 from jgen._tables.frames import read_cells, read_frame, type_frame
 from jgen._tables.kinds import Reading, choose_kinds
 from jgen._tables.spelling import Spelling
-from jgen.sklearn._encoded import Encoded, Table
-from jgen.sklearn._estimator import Batch
+from jgen.sklearn._encoded import Encoded, RawColumns
+from jgen.sklearn._estimator import LabelledRows
 
 _MOST_WARNINGS = 5
 
@@ -55,23 +55,23 @@ class MixedNB(Encoded):
         self.kinds, self.alpha, self.order = kinds, alpha, order
         self.fit_prior, self.class_prior, self.method = fit_prior, class_prior, method
 
-    def _read(self, X: Any, *, reset: bool) -> Table:
+    def _read(self, X: Any, *, reset: bool) -> RawColumns:
         if not nw.dependencies.is_into_dataframe(X):
             return self._read_array(X, reset)
         if reset:
             validate_data(self, X, skip_check_array=True)
             self._begin(type_frame(X, self._overrides()))
-        return Table(read_frame(X, self._encoder.read_as, self._encoder.spelling()))
+        return RawColumns(read_frame(X, self._encoder.read_as, self._encoder.spelling()))
 
-    def _read_array(self, X: Any, reset: bool) -> Table:
+    def _read_array(self, X: Any, reset: bool) -> RawColumns:
         matrix = validate_data(self, _unmasked(X), reset=reset, dtype=None, ensure_all_finite=False)
         names = map(str, range(matrix.shape[1])) if reset else self.kinds_
         columns = dict(zip(names, map(_cells, matrix.T), strict=True))
         if reset:
             self._begin(choose_kinds(columns, self._overrides(), Spelling().with_decimal_of(columns), named=False))
-        return Table(read_cells(columns, self._encoder.read_as, self._encoder.spelling()))
+        return RawColumns(read_cells(columns, self._encoder.read_as, self._encoder.spelling()))
 
-    def _labelled(self, x: Table, y: Any, sample_weight: Any, declared: Any = None) -> Batch:
+    def _labelled(self, x: RawColumns, y: Any, sample_weight: Any, declared: Any = None) -> LabelledRows:
         before = self._encoder
         batch = super()._labelled(x, y, sample_weight, declared)
         self.kinds_ = self.kinds_ | self._encoder.settled().kinds

@@ -13,8 +13,8 @@ import pytest
 from jgen import DataError
 from jgen._tables import readers
 from jgen._tables.cells import Coded
-from jgen._tables.data import Data
-from jgen._tables.labels import Labelled, count_classes
+from jgen._tables.data import TableFiles
+from jgen._tables.labels import LabelledBatches, count_classes
 
 CLEAN = "size,colour,kind\n1.5,red,007\n,café,010\n-2250.25,,007\n"
 CELLS = {"size": [1.5, None, -2250.25], "colour": ["red", "café", None], "kind": ["007", "010", "007"]}
@@ -22,10 +22,10 @@ SEMICOLONS = CLEAN.replace(",", ";")
 
 
 def read(path, label="kind", **options):
-    data = Data([str(path)], [label], **options)
+    data = TableFiles([str(path)], [label], **options)
     kinds = {name: own.kind for name, own in data.readings(label, {}).items() if own.kind != "ignore"}
     columns = {}
-    for batch in Labelled(lambda: data.batches(kinds, label), label, data.missing):
+    for batch in LabelledBatches(lambda: data.batches(kinds, label), label, data.missing):
         for name, own in batch.items():
             is_text = isinstance(own, Coded)
             cells = own.looked_up(own.values, None, object) if is_text else np.where(np.isnan(own), None, own)
@@ -189,7 +189,7 @@ def test_npy(tmp_path, monkeypatch):
 def test_thousands_of_columns(saved):
     header = ",".join(f"x{i}" for i in range(4096))
     path = saved(f"{header},kind\n" + ("0.5," * 4096 + "a\n") * 2100)
-    data = Data([str(path)], ["kind"])
+    data = TableFiles([str(path)], ["kind"])
     assert sum(batch["x4095"].sum() for batch in data.batches(dict.fromkeys(header.split(","), "number"))) == 1050
 
 
@@ -261,7 +261,7 @@ def test_a_marker_that_is_a_number_applies_to_parquet(tmp_path):
 def test_a_time_with_a_zone_is_read_in_utc(tmp_path):
     times = pd.to_datetime(["2023-04-06 01:30"] * 2).tz_localize("Asia/Tokyo")
     pd.DataFrame({"time": times}).to_parquet(tmp_path / "t.parquet")
-    program = "import sys; from jgen._tables.data import Data; print(*Data(sys.argv[1:], []).sample['time'].values)"
+    program = "import sys; from jgen._tables.data import TableFiles; print(*TableFiles(sys.argv[1:], []).sample['time'].values)"
     command = [sys.executable, "-c", program, tmp_path / "t.parquet"]
     printed = subprocess.check_output(command, env=os.environ | {"TZ": "America/Lima"}, text=True)
     assert printed == "2023-04-05 16:30:00+00\n"
@@ -270,4 +270,4 @@ def test_a_time_with_a_zone_is_read_in_utc(tmp_path):
 def test_many_classes_in_a_wide_table_are_not_taken_for_measurements(saved):
     header = ",".join(f"x{i}" for i in range(255))
     path = saved(f"{header},kind\n" + "".join("1," * 255 + f"c{i % 300}\n" for i in range(900)))
-    assert count_classes(Data([str(path)], ["kind"]).samples("kind"), "kind") == 300
+    assert count_classes(TableFiles([str(path)], ["kind"]).samples("kind"), "kind") == 300
