@@ -1,19 +1,19 @@
 """The commands' arguments and help. The work is in `commands`, which is slow to import."""
 
-import importlib
+import functools
 import warnings
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from jgen._cli import options as o
 from jgen._cli.advice import for_the_command
 from jgen._cli.config import read_run
 
 _RUNS = "A run can be a TOML file whose keys are these names: `jgen {} run.toml`. Flags after it override the file."
-_MODELS = "lda, qda, naive-bayes, logistic or markov"
 
 app = typer.Typer(
     help="Fit probabilistic classifiers to tables, and predict with them.",
@@ -25,14 +25,27 @@ app = typer.Typer(
 )
 
 
-@app.command(epilog=_RUNS.format("fit"))
+def _command(declaration: Callable[..., None]) -> Callable[..., None]:
+    """Offer the arguments and help of `declaration`, and pass them to its namesake in `commands`."""
+
+    @app.command(epilog=_RUNS.format(declaration.__name__))
+    @functools.wraps(declaration)
+    def run(**given: object) -> None:
+        from jgen._cli import commands
+
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *place: commands.note(for_the_command(str(message)))
+            getattr(commands, declaration.__name__)(SimpleNamespace(**given))
+
+    return run
+
+
+@_command
 def fit(
     data: o.Data,
     label: o.Label,
     output: o.NewModel,
-    model: Annotated[
-        str | None, Option("--model", metavar="NAME", help=f"{_MODELS}. By default, one that suits.")
-    ] = None,
+    model: o.OneModel = None,
     ignore: o.Ignore = None,
     number: o.Number = None,
     count: o.Count = None,
@@ -50,17 +63,13 @@ def fit(
     encoding: o.Encoding = "utf-8",
 ) -> None:
     """Fit a model to a table, and say how each column was read."""
-    _run("fit", locals())
 
 
-@app.command(epilog=_RUNS.format("predict"))
+@_command
 def predict(
     model_file: o.ModelFile,
     data: o.Data,
-    output: Annotated[
-        str | None,
-        Option("--output", "-o", metavar="FILE", help="A .csv or .parquet file, in place of standard output."),
-    ] = None,
+    output: o.Predictions = None,
     missing: o.Missing = None,
     decimal: o.Decimal = None,
     delimiter: o.Delimiter = None,
@@ -70,16 +79,13 @@ def predict(
 
     Columns are matched by name, and rows keep their order.
     """
-    _run("predict", locals())
 
 
-@app.command(epilog=_RUNS.format("evaluate"))
+@_command
 def evaluate(
     model_file: o.ModelFile,
     data: o.Data,
-    label: Annotated[
-        str | None, Option("--label", metavar="COLUMN", help="The truth, if named otherwise than in fit.")
-    ] = None,
+    label: o.Truth = None,
     json: o.Json = False,
     plot: o.Plot = None,
     missing: o.Missing = None,
@@ -88,16 +94,13 @@ def evaluate(
     encoding: o.Encoding = "utf-8",
 ) -> None:
     """Score a model: accuracy, log-loss, confusion and calibration."""
-    _run("evaluate", locals())
 
 
-@app.command(epilog=_RUNS.format("compare"))
+@_command
 def compare(
     data: o.Data,
     label: o.Label,
-    model: Annotated[
-        list[str] | None, Option("--model", metavar="NAME", help=f"Only these, repeated: {_MODELS}.")
-    ] = None,
+    model: o.SomeModels = None,
     folds: Annotated[int, Option("--folds", min=2, help="How many stratified folds.")] = 5,
     seed: Annotated[int, Option("--seed", min=0, help="Shuffles the rows into folds.")] = 0,
     json: o.Json = False,
@@ -122,25 +125,19 @@ def compare(
 
     DATA may also be sklearn:digits, sklearn:iris, sklearn:wine or sklearn:breast_cancer, whose label is target.
     """
-    _run("compare", locals())
 
 
-@app.command(epilog=_RUNS.format("merge"))
-def merge(
-    models: Annotated[list[str], Argument(metavar="MODEL", help="Files that fit or merge wrote.")],
-    output: o.NewModel,
-) -> None:
+@_command
+def merge(models: o.ModelFiles, output: o.NewModel) -> None:
     """Pool models fitted at different sites into one.
 
     The result is the model of all their rows, even if they saw different classes, categories or words.
     """
-    _run("merge", locals())
 
 
-@app.command(epilog=_RUNS.format("show"))
+@_command
 def show(model_file: o.ModelFile) -> None:
     """List a model's columns and classes, and what tells them apart."""
-    _run("show", locals())
 
 
 def invoke(arguments: list[str]) -> int:
@@ -153,10 +150,3 @@ def invoke(arguments: list[str]) -> int:
     except SystemExit as end:
         return int(end.code or 0)
     return 0
-
-
-def _run(name: str, given: dict[str, Any]) -> None:
-    commands = importlib.import_module("jgen._cli.commands")
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *place: commands.note(for_the_command(str(message)))
-        getattr(commands, name)(SimpleNamespace(**given))

@@ -192,7 +192,7 @@ def _noting_gaps(table: TableClassifier, batches: Iterator[Batch]) -> Iterator[B
     unseen, blank = Counter[str](), 0
     for batch in batches:
         unseen.update(table.encoder.unseen(batch))
-        blank += int((sum(~missing_rows(batch[name]) for name in table.encoder.kinds) == 0).sum())  # type: ignore[union-attr]
+        blank += int(np.all([missing_rows(batch[name]) for name in table.encoder.kinds], 0).sum())
         yield batch
     for name, count in (+unseen).most_common(5):
         note(f"In {name!r}, a level that the model never saw counts as missing: {counted(count, 'cell')}.")

@@ -35,11 +35,8 @@ def read_run(path: str, parameters: Sequence[Any]) -> dict[str, Any]:
 
 
 def _key(parameter: Any) -> str:
-    return (
-        parameter.opts[0].removeprefix("--")
-        if parameter.opts[0].startswith("--")
-        else parameter.name.removesuffix("_file")
-    )
+    flag = parameter.opts[0]
+    return flag.removeprefix("--") if flag.startswith("--") else parameter.name.removesuffix("_file")
 
 
 def _located(name: str, value: str, folder: str) -> str:

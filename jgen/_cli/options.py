@@ -1,8 +1,10 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options of the commands."""
 
 from typing import Annotated
 
 from typer import Argument, Option
+
+_MODELS = "lda, qda, naive-bayes, logistic or markov"
 
 
 def _columns(flag: str, text: str) -> object:
@@ -10,11 +12,15 @@ def _columns(flag: str, text: str) -> object:
 
 
 Data = Annotated[
-    list[str],
-    Argument(metavar="DATA", help="CSV, TSV (also .gz or .zst), Parquet or .npy files, folders or globs."),
+    list[str], Argument(metavar="DATA", help="CSV, TSV (also .gz or .zst), Parquet or .npy files, folders or globs.")
 ]
 ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file that fit or merge wrote.")]
+ModelFiles = Annotated[list[str], Argument(metavar="MODEL", help="Files that fit or merge wrote.")]
 Label = Annotated[str, _columns("--label", "The column to predict. For .npy data: its number, or a .npy file.")]
+Truth = Annotated[str | None, _columns("--label", "The truth, if named otherwise than in fit.")]
+Predictions = Annotated[
+    str | None, Option("--output", "-o", metavar="FILE", help="A .csv or .parquet file, in place of standard output.")
+]
 NewModel = Annotated[str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")]
 Json = Annotated[bool, Option("--json/--no-json", help="Print JSON instead of tables.", show_default=False)]
 Plot = Annotated[str | None, Option("--plot", metavar="FILE", help="Draw the result in a .png, .svg or .pdf file.")]
@@ -27,6 +33,8 @@ Text = Annotated[list[str] | None, _columns("--text", "Read a column as free tex
 Sequence = Annotated[list[str] | None, _columns("--sequence", "Read a column as sequences of characters.")]
 Tokens = Annotated[list[str] | None, _columns("--tokens", "Read a column as sequences of words.")]
 
+OneModel = Annotated[str | None, Option("--model", metavar="NAME", help=f"{_MODELS}. By default, one that suits.")]
+SomeModels = Annotated[list[str] | None, Option("--model", metavar="NAME", help=f"Only these, repeated: {_MODELS}.")]
 MethodName = Annotated[str, Option("--method", metavar="NAME", help="The estimate: ml, map, mean or predictive.")]
 Alpha = Annotated[float, Option("--alpha", help="The prior's pseudo-count of each level, word or symbol.")]
 Order = Annotated[int, Option("--order", min=0, help="How many earlier symbols a Markov chain looks at.")]

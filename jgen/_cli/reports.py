@@ -59,14 +59,11 @@ def differences(table: TableClassifier) -> None:
 
 def scores(found: Assessment, as_json: bool) -> None:
     bins, classes, matrix = found.calibration, found.classes, found.confusion
-    used = [
-        (i, int(count), float(bins.confidence[i]), float(bins.accuracy[i]))
-        for i, count in enumerate(bins.count)
-        if count
-    ]
+    per_bin = zip(bins.count.tolist(), bins.confidence.tolist(), bins.accuracy.tolist(), strict=True)
+    used = [(i / 10, (i + 1) / 10, count, said, right) for i, (count, said, right) in enumerate(per_bin) if count]
     if as_json:
         keys = "from", "to", "rows", "confidence", "accuracy"
-        calibration = [dict(zip(keys, (i / 10, (i + 1) / 10, *rest), strict=True)) for i, *rest in used]
+        calibration = [dict(zip(keys, values, strict=True)) for values in used]
         details = {"classes": classes, "confusion": matrix.tolist(), "calibration": calibration}
         return print(json.dumps({"rows": found.rows, **_totals(found), **details}))
     line(f"{counted(found.rows, 'row')}: accuracy {found.accuracy:.2%}, log-loss {found.log_loss:.4f}")
@@ -77,9 +74,7 @@ def scores(found: Assessment, as_json: bool) -> None:
         mistakes = [(*pair, f"{count:,}") for pair, count in found.pairs.most_common() if pair[0] != pair[1]]
         line("The commonest mistakes follow. --json and --plot give the whole confusion matrix.", gap=True)
         _table(["True", "Predicted", ">Rows"], mistakes[:_MOST_CONTRASTS])
-    rows = [
-        (f"{i / 10:.1f} to {(i + 1) / 10:.1f}", f"{n:,}", f"{said:.1%}", f"{right:.1%}") for i, n, said, right in used
-    ]
+    rows = [(f"{low:.1f} to {high:.1f}", f"{n:,}", f"{said:.1%}", f"{right:.1%}") for low, high, n, said, right in used]
     _table(["Top probability", ">Rows", ">Mean", ">Accuracy"], rows)
     line(f"Calibration error {bins.error:.4f}", gap=True)
 

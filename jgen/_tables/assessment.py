@@ -59,7 +59,7 @@ class Assessment:
     @property
     def confusion(self) -> Int[np.ndarray, "k k"]:
         """The truth is in rows."""
-        place = {name: i for i, name in enumerate(self.classes)}
+        place = numbered(self.classes)
         counts = np.zeros((len(place), len(place)), np.int64)
         for (truth, predicted), count in self.pairs.items():
             counts[place[truth], place[predicted]] = count

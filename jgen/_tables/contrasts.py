@@ -39,8 +39,7 @@ def contrasts(table: TableClassifier) -> tuple[list[Contrast], list[Signs]]:
     with jax.enable_x64(True):
         for part, names in table.encoder.parts.items():
             statistics, kind = table.model.summary.statistics[part], table.encoder.kinds[names[0]]
-            if kind in ("number", "count", "category"):
-                describe = {"number": _numbers, "count": _counts, "category": _categories}[kind]
+            if describe := {"number": _numbers, "count": _counts, "category": _categories}.get(kind):
                 ranked += describe(table, names, statistics)
             else:
                 signs.append(_from_counts(table, names[0], statistics))
@@ -70,9 +69,7 @@ def _categories(table: TableClassifier, names: list[str], levels: Any) -> Iterat
 
 
 def _extremes(classes: Sequence[str], values: Float[np.ndarray, " k"]) -> str:
-    return (
-        f"high in {classes[int(values.argmax())]}, low in {classes[int(values.argmin())]}" if np.ptp(values) > 0 else ""
-    )
+    return f"high in {classes[values.argmax()]}, low in {classes[values.argmin()]}" if np.ptp(values) > 0 else ""
 
 
 def _from_counts(table: TableClassifier, name: str, statistics: dict[str, Any]) -> Signs:

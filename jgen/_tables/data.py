@@ -59,7 +59,7 @@ class TableFiles:
     def rows(self) -> int | None:
         """About how many rows there are, if that is known without reading them."""
         counts = [reader.rows for reader in self.readers]
-        return None if None in counts else sum(count or 0 for count in counts)
+        return None if None in counts else sum(filter(None, counts))
 
     @property
     def notes(self) -> list[str]:
@@ -99,9 +99,8 @@ class TableFiles:
         measured = [name for name, kind in kinds.items() if kind in NUMERIC]
         for reader in self.readers:
             spelling, start = self._spelling_of(reader, measured, fitted), 1
-            fitted = replace(
-                fitted, units={name: fitted.units.get(name) or unit for name, unit in spelling.units.items()}
-            )
+            units = {name: fitted.units.get(name) or unit for name, unit in spelling.units.items()}
+            fitted = replace(fitted, units=units)
             numeric = dict.fromkeys([*kinds, *filter(None, [label])], False)
             numeric |= {name: not (spelling.units.get(name) or spelling.needs_text) for name in measured}
             for raw in reader.read(numeric, reader.batch_rows, spelling.decimal):

@@ -20,6 +20,7 @@ from jgen._tables.text_file import WRONG_ENCODING, Scratch, TextFile
 
 _MOST_ROW_BYTES = 64_000_000
 _LONG_ROWS = f"max_line_size = {_MOST_ROW_BYTES}, buffer_size = {_MOST_ROW_BYTES}"
+_UNDECODABLE = re.compile(r"is not \S+ encoded")
 _PADDED_QUOTES = re.compile(r'\s+"(.*)"\s*', re.DOTALL)
 # For each decimal mark, a cell as DuckDB may safely read it.
 _WITH_POINT = {",": "translate(c{i}, ',.', '.,')", "?": "IF(contains(c{i}, '.'), NULL, c{i})"}
@@ -45,10 +46,9 @@ class Delimited(FileReader):
         parsed, done = {i for name, i in place.items() if numeric[name]}, 0
         if parsed and decimal in ("", "."):
             # Most files hold plain numbers, which are quickest read as such. At the first odd cell, text takes over.
+            columns = ", ".join(f"c{i}" for i in place.values())
             with contextlib.suppress(DataError):
-                for record in self._records(
-                    f"SELECT {', '.join(f'c{i}' for i in place.values())} FROM rows", parsed, size
-                ):
+                for record in self._records(f"SELECT {columns} FROM rows", parsed, size):
                     done += len(record)
                     yield {name: (_floats if i in parsed else _text)(record[f"c{i}"]) for name, i in place.items()}
                 return
@@ -62,8 +62,8 @@ class Delimited(FileReader):
                 for name, i in place.items()
             }
 
-    def declared_numbers(self) -> dict[str, bool]:
-        return dict.fromkeys(self.names, False)
+    def declared_numbers(self) -> list[bool]:
+        return [False] * len(self.names)
 
     @property
     def batch_rows(self) -> int:
@@ -78,7 +78,7 @@ class Delimited(FileReader):
                     yield record[max(0, done - passed) :]
                 passed += len(record)
         except DataError as error:
-            if not self._regular or re.search(r"is not \S+ encoded", error.place.get("whole", "")):
+            if not self._regular or _UNDECODABLE.search(error.place.get("whole", "")):
                 raise self._explained(error) from None
             self._regular = False
             yield from self._text_records(query, size, max(done, passed))
@@ -110,7 +110,7 @@ class Delimited(FileReader):
             fault = 'has a stray quote. Put the cell in quotes, and double each " inside it.'
         elif "Maximum line size" in reason:
             fault = f"has a row of over {_MOST_ROW_BYTES // 10**6} MB, or a quote that is never closed."
-        elif re.search(r"is not \S+ encoded", reason):
+        elif _UNDECODABLE.search(reason):
             fault = WRONG_ENCODING
         else:
             return error.reworded(file=self.path)

@@ -45,9 +45,8 @@ class Design:
             blocks.insert(0, numbers)
         if "text" in encoder.kinds.values() or sum(encoder.sizes.values()) > _MOST_DENSE_LEVELS:
             return scipy.sparse.hstack(list(map(scipy.sparse.csr_array, blocks)), "csr", np.float64)
-        return np.hstack(
-            [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks], dtype=np.float64
-        )
+        dense = [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks]
+        return np.hstack(dense, dtype=np.float64)
 
     def scales(self, encoder: Encoder, batches: Iterable[Batch], rows: int) -> Float[np.ndarray, " numbers"]:
         """The unit in which each number's weight is penalised: its standard deviation, within a limit.

@@ -90,19 +90,20 @@ class Encoder:
         return parts
 
     @property
+    def categories(self) -> list[str]:
+        return [name for name, kind in self.kinds.items() if kind == "category"]
+
+    @property
     def widths(self) -> dict[str, int | None]:
         """The number of columns in the input of each part. Sequences have none."""
-
-        def width(names: list[str]) -> int | None:
-            kind = self.kinds[names[0]]
-            return len(names) if kind in _SHARED_PARTS else self.sizes[names[0]] if kind == "text" else None
-
-        return {part: width(names) for part, names in self.parts.items()}
+        words = {name: self.sizes[name] for name, kind in self.kinds.items() if kind == "text"}
+        shared = _SHARED_PARTS.values()
+        return {part: len(names) if part in shared else words.get(names[0]) for part, names in self.parts.items()}
 
     def extended(self, batch: Batch, *, room: bool = False) -> "Encoder":
         """With the new values of `batch`. `room` doubles a size that is too small, so that few shapes compile."""
         values = {name: as_coded(batch[name]).present() for name in self.vocabularies}
-        for name in self.parts.get("categories", ()):
+        for name in self.categories:
             values[name] = list(unified(values[name], self.vocabularies[name]).values())
         tallies = {name: two_value_tally(cast(np.ndarray, batch[name])) for name in self.few_values}
         return self.with_values(values, room=room)._with_tallies(tallies)
@@ -147,9 +148,9 @@ class Encoder:
 
     def spelled_like(self, other: "Encoder") -> "Encoder":
         """With the levels that `other` also has spelled as there."""
-        names = self.parts.get("categories", ())
-        levels = {name: numbered(renamed_for(other.vocabularies[name], self.vocabularies[name])) for name in names}
-        return replace(self, vocabularies=self.vocabularies | levels)
+        ours, theirs = self.vocabularies, other.vocabularies
+        levels = {name: numbered(renamed_for(theirs[name], ours[name])) for name in self.categories}
+        return replace(self, vocabularies=ours | levels)
 
     def with_values(self, values: Mapping[str, Iterable[str]], *, room: bool = False) -> "Encoder":
         vocabularies = {name: extend(known, values[name]) for name, known in self.vocabularies.items()}
@@ -217,14 +218,11 @@ class Encoder:
 
     def unseen(self, batch: Batch) -> dict[str, int]:
         """For each category, how many cells hold a level outside its vocabulary."""
-        names = self.parts.get("categories", [])
-        return {name: int(((self.codes(batch, name) < 0) & ~missing_rows(batch[name])).sum()) for name in names}
+        return {name: int((self.codes(batch, name)[~missing_rows(batch[name])] < 0).sum()) for name in self.categories}
 
     def look_alikes(self) -> list[tuple[str, list[str]]]:
         """Each group of levels that may be one value typed in several ways, with its column."""
-        return [
-            (name, group) for name in self.parts.get("categories", ()) for group in look_alikes(self.vocabularies[name])
-        ]
+        return [(name, group) for name in self.categories for group in look_alikes(self.vocabularies[name])]
 
     def explain(self, error: DataError) -> DataError:
         """An error from a fit or prediction, with the column named."""

@@ -20,7 +20,6 @@ _AS_IT_IS = Spelling()
 def type_frame(frame: Any, overrides: Mapping[str, str] | None = None) -> dict[str, Reading]:
     """How to read each column of a data frame. `overrides` gives the kinds of some."""
     columns = _columns(frame)
-    overrides = {str(name): kind for name, kind in (overrides or {}).items()}
     declared = [name for name, column in columns.items() if column.dtype in (nw.Categorical, nw.Enum, nw.Boolean)]
     sample: Batch = {}
     for name, column in columns.items():
@@ -28,7 +27,7 @@ def type_frame(frame: Any, overrides: Mapping[str, str] | None = None) -> dict[s
         # Row numbers show only in an unbroken run, and levels best when spread over the table.
         rows = known.head(_SAMPLE_ROWS) if numeric else known.gather_every(len(known) // _SAMPLE_ROWS + 1)
         sample[name] = whole_cells(rows, numeric)
-    return choose_kinds(sample, overrides, _AS_IT_IS.with_decimal_of(sample), declared)
+    return choose_kinds(sample, overrides or {}, _AS_IT_IS.with_decimal_of(sample), declared)
 
 
 def read_frame(frame: Any, kinds: Mapping[str, Kind], fitted: Spelling = _AS_IT_IS) -> Batch:
@@ -36,9 +35,8 @@ def read_frame(frame: Any, kinds: Mapping[str, Kind], fitted: Spelling = _AS_IT_
     columns = _columns(frame)
     columns = dict(zip(spelled_as(kinds, list(columns)), columns.values(), strict=True))
     require_columns(kinds, columns, "the data frame")
-    return read_cells(
-        {name: whole_cells(columns[name], kind in NUMERIC) for name, kind in kinds.items()}, kinds, fitted
-    )
+    cells = {name: whole_cells(columns[name], kind in NUMERIC) for name, kind in kinds.items()}
+    return read_cells(cells, kinds, fitted)
 
 
 def read_cells(columns: Batch, kinds: Mapping[str, Kind], fitted: Spelling) -> Batch:

@@ -50,10 +50,9 @@ class LabelledBatches:
                 self.gaps.update({name: int(missing_rows(cells).sum()) for name, cells in batch.items()})
                 yield batch
         if totals.total() == 1:
-            message = (
-                "One row has the label {value}, so it seems to sum up the others. Remove it, or pass --missing {value}."
-            )
-            raise DataError(message, {"value": repr(totals.most_common(1)[0][0])})
+            message = "One row has the label {value}, so it seems to sum up the others."
+            place = {"value": repr(totals.most_common(1)[0][0])}
+            raise DataError(message + " Remove it, or pass --missing {value}.", place)
         if not self.rows:
             raise DataError("The label column {column} is empty.", {"column": repr(self.label)})
 

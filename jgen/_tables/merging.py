@@ -27,34 +27,32 @@ def merge_tables(models: Mapping[str, TableClassifier]) -> TableClassifier:
     for name, table in models.items():
         if reason := _model_obstacle(first_name, first, name, table) or _column_obstacle(name, encoders):
             raise ValueError(f"These models cannot merge: {reason}")
-    pooled, rows = None, Counter[str]()
+    rows = Counter(dict(zip(first.classes, first.class_rows, strict=True)))
     with jax.enable_x64(True):
-        for name, table in models.items():
-            assert isinstance(table.model, Classifier)
-            summary = table.model.summary
-            statistics = dict(zip(named[name].parts, map(summary.statistics.get, table.encoder.parts), strict=True))
-            part = Running(
-                table.options, named[name], numbered(table.classes), holding(named[name], summary, statistics)
-            )
-            part.convert(encoders[name])
-            if pooled is None:
-                pooled = part
-            else:
-                pooled.absorb(part)
+        pooled = _resumed(first, named[first_name], encoders[first_name])
+        for name, table in list(models.items())[1:]:
+            pooled.absorb(part := _resumed(table, named[name], encoders[name]))
             rows.update(dict(zip(part.classes, table.class_rows, strict=True)))
-        assert pooled is not None
         pooled.finish()
         model = pooled.estimated()
-    classes = tuple(pooled.classes)
-    return replace(
-        first, model=model, encoder=pooled.encoder, classes=classes, class_rows=tuple(map(rows.__getitem__, classes))
-    )
+    class_rows = tuple(rows[label] for label in pooled.classes)
+    return replace(first, model=model, encoder=pooled.encoder, classes=tuple(pooled.classes), class_rows=class_rows)
+
+
+def _resumed(table: TableClassifier, named: Encoder, target: Encoder) -> Running:
+    """The summary of `table`, with the column names of `named` and the kinds of `target`."""
+    assert isinstance(table.model, Classifier)
+    summary = table.model.summary
+    statistics = dict(zip(named.parts, map(summary.statistics.get, table.encoder.parts), strict=True))
+    running = Running(table.options, named, numbered(table.classes), holding(named, summary, statistics))
+    running.convert(target)
+    return running
 
 
 def _pooled_kinds(encoders: Sequence[Encoder], independent: bool) -> dict[str, Kind]:
     """For the columns that some site took for categories: whether they are in all the rows together."""
     kinds: dict[str, Kind] = {}
-    for name in {name for encoder in encoders for name in encoder.parts.get("categories", ())}:
+    for name in {name for encoder in encoders for name in encoder.categories}:
         values = [encoder.few_values.get(name) for encoder in encoders]
         declared = any(encoder.read_as.get(name) == "category" for encoder in encoders)
         if declared or (None not in values and len({value for few in values for value in few or ()}) <= 2):

@@ -55,12 +55,11 @@ class ModelOptions:
         if self.name == "markov":
             if not any(reading.kind in CHAINS for reading in readings.values()):
                 readings = with_fallbacks(readings)
-            others = {reading.kind for reading in readings.values()} - {*CHAINS}
-            readings = _without(readings, others, "not a sequence")
+            readings = _without(readings, ("number", "count", "category", "text"), "not a sequence")
+            if all(reading.kind == "ignore" for reading in readings.values()):
+                raise DataError("markov needs a column of sequences. Name one with --sequence or --tokens.")
         if self.name == "logistic":
-            readings = _without(readings, {*CHAINS}, "logistic regression takes no sequences")
-        if self.name == "markov" and all(reading.kind == "ignore" for reading in readings.values()):
-            raise DataError("markov needs a column of sequences. Name one with --sequence or --tokens.")
+            readings = _without(readings, CHAINS, "logistic regression takes no sequences")
         numbers = {name: reading for name, reading in readings.items() if reading.numeric}
         if self.name in _COVARIANCES and not numbers:
             raise DataError(f"{self.name} needs a column of numbers. Use --model naive-bayes, or --number COLUMN.")
@@ -94,6 +93,5 @@ def suitable(readings: Mapping[str, Reading], num_classes: int) -> list[str]:
     return sorted(names, key=lambda name: not (mixed and name == "naive-bayes"))
 
 
-def _without(readings: dict[str, Reading], kinds: set[Kind], reason: str) -> dict[str, Reading]:
-    kinds = kinds - {"ignore"}
+def _without(readings: dict[str, Reading], kinds: tuple[Kind, ...], reason: str) -> dict[str, Reading]:
     return {name: Reading("ignore", reason) if reading.kind in kinds else reading for name, reading in readings.items()}

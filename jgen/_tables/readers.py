@@ -45,13 +45,13 @@ class FileReader(abc.ABC):
         """The named columns, `size` rows at a time: as text, or if `numeric`, perhaps as floats or `Parsed`."""
 
     @abc.abstractmethod
-    def declared_numbers(self) -> dict[str, bool]:
+    def declared_numbers(self) -> list[bool]:
         """For each column, whether the file says that it holds numbers."""
 
     def sample(self) -> Batch:
         """The first rows: as floats where the file declares numbers, or else as text."""
         size = min(self.batch_rows, max(_FEWEST_SAMPLE_ROWS, _SAMPLE_CELLS // len(self.names)))
-        return next(self.unparsed(self.declared_numbers(), size), {})
+        return next(self.unparsed(dict(zip(self.names, self.declared_numbers(), strict=True)), size), {})
 
     def unparsed(self, numeric: Mapping[str, bool], size: int) -> Iterator[Batch]:
         """`read`, where only columns that are declared to hold numbers may be `numeric`."""
@@ -79,6 +79,7 @@ class Parquet(FileReader):
 
     def read(self, numeric: Mapping[str, bool], size: int, decimal: DecimalMark = "") -> Iterator[RawBatch]:
         place = {name: i for i, name in enumerate(self.names) if name in numeric}
+        declared = self.declared_numbers()
         plain = re.compile(r"U?(TINY|SMALL|BIG)?INT(EGER)?|FLOAT|DOUBLE|BOOLEAN|.*\]")
 
         def output(name: str, i: int) -> str:
@@ -86,23 +87,20 @@ class Parquet(FileReader):
                 return f"$folder{i}::VARCHAR AS c{i}"
             if plain.fullmatch(self.types[i]):
                 return f"#{i + 1} AS c{i}"
-            return f"#{i + 1}::{'DOUBLE' if numeric[name] and self._is_number(i) else 'VARCHAR'} AS c{i}"
+            return f"#{i + 1}::{'DOUBLE' if numeric[name] and declared[i] else 'VARCHAR'} AS c{i}"
 
         query = f"SELECT {', '.join(output(name, i) for name, i in place.items())} FROM {self._SOURCE}"
         for record in query_file(query, self.path, {f"folder{i}": text for i, text in self._constants.items()}, size):
             frame = nw.from_native(pa.table(record), eager_only=True)
             yield {name: whole_cells(frame[f"c{i}"], numeric[name]) for name, i in place.items()}
 
-    def declared_numbers(self) -> dict[str, bool]:
-        return {name: self._is_number(i) for i, name in enumerate(self.names)}
+    def declared_numbers(self) -> list[bool]:
+        return [bool(re.fullmatch(r"\w*INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)", stored)) for stored in self.types]
 
     @property
     def batch_rows(self) -> int:
         # Text takes several times more room once it is unpacked.
         return min(super().batch_rows, 1 + BATCH_BYTES * (self.rows or 0) // (2 * os.path.getsize(self.path)))
-
-    def _is_number(self, column: int) -> bool:
-        return bool(re.fullmatch(r"\w*INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)", self.types[column]))
 
 
 class Npy(FileReader):
@@ -122,10 +120,8 @@ class Npy(FileReader):
             columns = dict(zip(self.names, self._columns().values(), strict=True))
             yield {name: cells(columns[name][start : start + size], wanted) for name, wanted in numeric.items()}
 
-    def declared_numbers(self) -> dict[str, bool]:
-        return {
-            name: column.dtype.kind in "iuf" for name, column in zip(self.names, self._columns().values(), strict=True)
-        }
+    def declared_numbers(self) -> list[bool]:
+        return [column.dtype.kind in "iuf" for column in self._columns().values()]
 
     def _columns(self) -> dict[str, np.ndarray]:
         array = _mapped(self.path)
@@ -159,6 +155,5 @@ def _mapped(path: str) -> np.ndarray:
     try:
         return np.asarray(np.lib.format.open_memmap(path, "r"))
     except ValueError as error:
-        raise DataError(
-            "{file} is not a whole .npy file of numbers: {reason}", {"file": path, "reason": error}
-        ) from None
+        place = {"file": path, "reason": error}
+        raise DataError("{file} is not a whole .npy file of numbers: {reason}", place) from None

@@ -75,9 +75,8 @@ class Running:
     def estimated(self) -> Classifier:
         assert self.summary is not None
         with self.explaining():
-            return estimate(
-                self.options.family(self.encoder, len(self.classes)), self.summary, method=self.options.method
-            )
+            family = self.options.family(self.encoder, len(self.classes))
+            return estimate(family, self.summary, method=self.options.method)
 
     @contextlib.contextmanager
     def explaining(self) -> Iterator[None]:

@@ -76,10 +76,8 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
 
     def _evaluate(self, output: Output, X: Any, rule: Any = None, *, writable: bool = True) -> np.ndarray:
         state = self._fitted_state()
-        try:
+        with self._naming_errors():
             values = np.asarray(evaluate(state.model, output, self._query(X), rule))
-        except DataError as error:
-            raise self._named(error) from None
         return values.copy() if writable and not values.flags.writeable else values
 
     def _decision(self, output: Output, X: Any) -> np.ndarray:
@@ -126,13 +124,11 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
         """A fit that fails leaves the estimator as it was."""
         before = vars(self).copy()
         try:
-            yield
-        except BaseException as error:
-            named = self._named(error) if isinstance(error, DataError) else None
+            with self._naming_errors():
+                yield
+        except BaseException:
             self.__dict__ = before
-            if named is None:
-                raise
-            raise named from None
+            raise
 
     @contextlib.contextmanager
     def _naming_errors(self) -> Iterator[None]:

@@ -15,13 +15,7 @@ from jgen._families.contract import Family, Method
 from jgen._generative import scores
 from jgen._generative.digits import needs_care
 from jgen._generative.model import Classifier
-from jgen._generative.pipeline import (
-    Draft,
-    check_summary,
-    estimate_checked,
-    merge,
-    training_data,
-)
+from jgen._generative.pipeline import Draft, check_summary, estimate_checked, merge, training_data
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative
 from jgen._numerics.statistics import all_finite

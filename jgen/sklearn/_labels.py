@@ -7,6 +7,7 @@ from jaxtyping import Int, Shaped
 from sklearn.utils.validation import column_or_1d
 
 from jgen._numerics.errors import DataError
+from jgen._tables.cells import is_absent
 
 Classes = Shaped[np.ndarray, " k"]
 Codes = Int[np.ndarray, " n"]
@@ -99,8 +100,7 @@ def _sorted(distinct: Classes, codes: Codes) -> tuple[Classes, Codes]:
 
 def _check_classes(classes: Classes, codes: Codes) -> None:
     for place, label in enumerate(classes.tolist()):
-        # pandas' NA is neither equal nor unequal to itself.
-        if label is None or not (isinstance(same := label == label, bool | np.bool) and same):
+        if is_absent(label):
             requirement = "every row needs a label. Drop the rows that have none."
         elif isinstance(label, float | np.floating) and not label.is_integer():
             requirement = "labels must be classes. Unknown label type: continuous."

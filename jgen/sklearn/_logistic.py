@@ -85,7 +85,10 @@ class LogisticRegression(Estimator):
             self._state = State(model)
             self.n_iter_: Int[np.ndarray, " 1"] = np.array([int(info.steps)], np.int32)
             self.converged_ = bool(info.converged)
-            self._report(info)
+            if not self.converged_:
+                warnings.warn(_why_not_converged(info), ConvergenceWarning, stacklevel=2)
+            elif self.verbose:
+                print(info.message)
         return self
 
     def decision_function(self, X: Any) -> Float[np.ndarray, "n ..."]:
@@ -158,15 +161,10 @@ class LogisticRegression(Estimator):
             raise ValueError(f"The classes, {unlisted}, are not in class_weight, which has {list(listed)}.")
         return non_negative([listed.get(label, 1) for label in classes], "class_weight")
 
-    def _report(self, info: logistic.LogisticInfo) -> None:
-        if self.converged_:
-            if self.verbose:
-                print(info.message)
-            return
-        if info.separable:
-            message = "The classes are separable, wholly or in part, so no unpenalised fit exists. Use a finite C."
-        elif info.imprecise:
-            message = info.message
-        else:
-            message = f"Not converged after {int(info.steps)} steps. Raise max_iter or tol, or lower C."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+def _why_not_converged(info: logistic.LogisticInfo) -> str:
+    if info.separable:
+        return "The classes are separable, wholly or in part, so no unpenalised fit exists. Use a finite C."
+    if info.imprecise:
+        return info.message
+    return f"Not converged after {int(info.steps)} steps. Raise max_iter or tol, or lower C."

@@ -11,7 +11,7 @@ from jaxtyping import Float, Shaped
 from sklearn.utils import Tags
 
 from jgen._numerics.errors import DataError
-from jgen._tables.cells import Coded, as_text, code_sequences
+from jgen._tables.cells import Coded, as_text, code_sequences, coded
 from jgen._tables.encoder import Encoder
 from jgen._tables.interpretation import composed
 from jgen._tables.kinds import Reading
@@ -84,7 +84,7 @@ class MarkovClassifier(Encoded):
         return RawColumns({_COLUMN: _sequences(X, compose=not as_they_are)})
 
     def _extended(self, table: RawColumns, counted: Any, *, room: bool) -> Encoder:
-        cells: Any = table.columns[_COLUMN]
+        cells = coded(table.columns, _COLUMN)
         symbols = cells.values if counted is None else Coded(cells.values, cells[counted].codes.ravel()).present()
         new = set(symbols) - self._gaps - self._encoder.vocabularies[_COLUMN].keys()
         if new and self.alphabet is not None:
@@ -99,7 +99,7 @@ class MarkovClassifier(Encoded):
         return encoder
 
     def _encode(self, encoder: Encoder, table: RawColumns) -> dict[str, Any]:
-        cells: Any = table.columns[_COLUMN]
+        cells = coded(table.columns, _COLUMN)
         if cells.starts is not None:
             return encoder.encode(table.columns)
         numbers = positions(cells.values, encoder.vocabularies[_COLUMN], len(cells.values))

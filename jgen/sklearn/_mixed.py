@@ -64,7 +64,10 @@ class MixedNB(Encoded):
         return RawColumns(read_frame(X, self._encoder.read_as, self._encoder.spelling()))
 
     def _read_array(self, X: Any, reset: bool) -> RawColumns:
-        matrix = validate_data(self, _unmasked(X), reset=reset, dtype=None, ensure_all_finite=False)
+        if isinstance(X, np.ma.MaskedArray):
+            # A masked cell is missing, whatever lies under the mask.
+            X = np.array(X.tolist(), object)
+        matrix = validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
         names = map(str, range(matrix.shape[1])) if reset else self.kinds_
         columns = dict(zip(names, map(_cells, matrix.T), strict=True))
         if reset:
@@ -89,18 +92,12 @@ class MixedNB(Encoded):
     def _begin(self, readings: dict[str, Reading]) -> None:
         self._encoder = Encoder.of(readings, self.order)
         self.kinds_ = {name: reading.kind for name, reading in readings.items()}
-        unasked = [name for name, reading in readings.items() if reading.kind == "ignore" and not reading.fixed]
-        if unasked:
+        if unasked := [name for name, reading in readings.items() if reading.kind == "ignore" and not reading.fixed]:
             listed = ", ".join(f"{name!r} ({readings[name].reason})" for name in unasked)
             warnings.warn(f"MixedNB leaves out {listed}. To settle this, name them in kinds.", stacklevel=4)
 
     def _named(self, error: DataError) -> DataError:
         return super()._named(self._encoder.settled().explain(error) if "part" in error.place else error)
-
-
-def _unmasked(X: Any) -> Any:
-    """A masked cell is missing, whatever lies under the mask."""
-    return np.array(X.tolist(), object) if isinstance(X, np.ma.MaskedArray) else X
 
 
 def _cells(column: np.ndarray) -> Cells:
