@@ -5,19 +5,20 @@ import os
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+
+from typer.core import TyperArgument, TyperOption
 
 _PATHS = ("output", "plot", "model_file", "models")
 
 
-def read_run(path: str, parameters: Sequence[Any]) -> dict[str, Any]:
+def read_run(path: str, parameters: Sequence[TyperArgument | TyperOption]) -> dict[str, str | list[str]]:
     """The file's values, as defaults for `parameters`. Paths are relative to the file."""
     try:
         run = tomllib.loads(Path(path).read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
     by_key = {_key(parameter): parameter for parameter in parameters}
-    defaults = {}
+    defaults: dict[str, str | list[str]] = {}
     for key, value in run.items():
         if key not in by_key:
             close = difflib.get_close_matches(key, by_key, 1)
@@ -34,7 +35,7 @@ def read_run(path: str, parameters: Sequence[Any]) -> dict[str, Any]:
     return defaults
 
 
-def _key(parameter: Any) -> str:
+def _key(parameter: TyperArgument | TyperOption) -> str:
     flag = parameter.opts[0]
     return flag.removeprefix("--") if flag.startswith("--") else parameter.name.removesuffix("_file")
 

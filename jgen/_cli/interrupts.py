@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 from collections.abc import Iterator
-from typing import Any
 
 STATUS, MESSAGE = 130, "Interrupted."
 
@@ -26,7 +25,7 @@ def unwinding() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _exit(*_: Any) -> None:
+def _exit(*_: object) -> None:
     # In a terminal, the line holds ^C and perhaps a progress bar.
     os.write(2, b"\n" * os.isatty(2) + f"jgen: {MESSAGE}\n".encode())
     os._exit(STATUS)

@@ -26,12 +26,12 @@ Json = Annotated[bool, Option("--json/--no-json", help="Print JSON instead of ta
 Plot = Annotated[str | None, Option("--plot", metavar="FILE", help="Draw the result in a .png, .svg or .pdf file.")]
 
 Ignore = Annotated[list[str] | None, _columns("--ignore", "Leave a column out. Repeat these options for more columns.")]
-Number = Annotated[list[str] | None, _columns("--number", "Read a column as measurements.")]
-Count = Annotated[list[str] | None, _columns("--count", "Read a column as Poisson counts.")]
-Category = Annotated[list[str] | None, _columns("--category", "Read a column as categories.")]
-Text = Annotated[list[str] | None, _columns("--text", "Read a column as free text, by counting its words.")]
-Sequence = Annotated[list[str] | None, _columns("--sequence", "Read a column as sequences of characters.")]
-Tokens = Annotated[list[str] | None, _columns("--tokens", "Read a column as sequences of words.")]
+AsNumber = Annotated[list[str] | None, _columns("--number", "Read a column as measurements.")]
+AsCount = Annotated[list[str] | None, _columns("--count", "Read a column as Poisson counts.")]
+AsCategory = Annotated[list[str] | None, _columns("--category", "Read a column as categories.")]
+AsText = Annotated[list[str] | None, _columns("--text", "Read a column as free text, by counting its words.")]
+AsSequence = Annotated[list[str] | None, _columns("--sequence", "Read a column as sequences of characters.")]
+AsTokens = Annotated[list[str] | None, _columns("--tokens", "Read a column as sequences of words.")]
 
 OneModel = Annotated[str | None, Option("--model", metavar="NAME", help=f"{_MODELS}. By default, one that suits.")]
 SomeModels = Annotated[list[str] | None, Option("--model", metavar="NAME", help=f"Only these, repeated: {_MODELS}.")]

@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from jgen._cli.interrupts import unwinding
-from jgen._cli.reports import Comparison
+from jgen._cli.reports import Results
 from jgen._data.storage import replacing
 from jgen._tables.assessment import Assessment
 from jgen.plot._scores import draw_calibration, draw_confusion
@@ -20,7 +20,7 @@ def scores(found: Assessment, path: str) -> None:
     _save(figure, path)
 
 
-def comparison(results: Comparison, path: str) -> None:
+def comparison(results: Results, path: str) -> None:
     figure = Figure((10, 1 + 0.5 * len(results)), layout="constrained")
     panels = [
         ("Error rate", "{:.1%}", [1 - assessment.accuracy for assessment, _ in results.values()]),

@@ -1,4 +1,4 @@
-"""What the commands print. Comparison go to standard output, and notes to standard error."""
+"""What the commands print. Results go to standard output, and notes to standard error."""
 
 import json
 import sys
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from jgen._cli.text import counted, printable, shortened
@@ -17,7 +17,7 @@ from jgen._tables.encoder import Encoder
 from jgen._tables.kinds import Reading
 from jgen._tables.levels import look_alikes
 
-Comparison = Mapping[str, tuple[Assessment, float]]
+Results = Mapping[str, tuple[Assessment, float]]
 
 _VALUES = {"category": "level", "text": "word", "sequence": "symbol", "tokens": "symbol"}
 _MOST_LINES, _MOST_CONTRASTS, _MOST_IN_MATRIX, _MOST_NOTES = 40, 15, 12, 5
@@ -52,9 +52,8 @@ def differences(table: TableClassifier) -> None:
         rows = [(contrast.column, f"{contrast.strength:.2f}", contrast.detail) for contrast in ranked[:_MOST_CONTRASTS]]
         _table(["Tells classes apart", ">Strength", "Most of all"], rows)
     for source, features in signs:
-        _table(
-            ["Class", f"Signs in {source}"], zip(table.classes, (listed(names, 10) for names in features), strict=True)
-        )
+        signs_of_classes = zip(table.classes, features, strict=True)
+        _table(["Class", f"Signs in {source}"], [(label, listed(names, 10)) for label, names in signs_of_classes])
 
 
 def scores(found: Assessment, as_json: bool) -> None:
@@ -79,9 +78,7 @@ def scores(found: Assessment, as_json: bool) -> None:
     line(f"Calibration error {bins.error:.4f}", gap=True)
 
 
-def comparison(
-    results: Comparison, readings: Mapping[str, Reading], encoder: Encoder, folds: int, as_json: bool
-) -> None:
+def comparison(results: Results, readings: Mapping[str, Reading], encoder: Encoder, folds: int, as_json: bool) -> None:
     first = next(iter(results.values()))[0]
     _note_look_alikes(first.classes, encoder)
     if as_json:
@@ -136,15 +133,10 @@ def _columns(readings: Mapping[str, Reading], encoder: Encoder, gaps: Mapping[st
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], most: int = _MOST_LINES) -> None:
     """A heading that starts with > is right-aligned. `Text` keeps brackets from being read as markup."""
-    columns = [
-        Column(
-            Text(printable(heading.removeprefix(">"))),
-            justify="right" if heading[:1] == ">" else "left",
-            overflow="fold",
-        )
-        for heading in headings
-    ]
-    table, rows = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), list(rows)
+    table, rows = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), list(rows)
+    for heading in headings:
+        title = Text(printable(heading.removeprefix(">")))
+        table.add_column(title, justify="right" if heading.startswith(">") else "left", overflow="fold")
     for row in rows[:most]:
         table.add_row(*(Text(printable(shortened(cell, 200))) for cell in row))
     if len(rows) > most:

@@ -5,9 +5,7 @@ import unicodedata
 
 def printable(text: str) -> str:
     """With control characters escaped, so that none can move the cursor, recolour or reorder the output."""
-    return "".join(
-        char if char.isprintable() or unicodedata.category(char) == "Zs" else repr(char)[1:-1] for char in text
-    )
+    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else repr(c)[1:-1] for c in text)
 
 
 def shortened(text: str, width: int = 40) -> str:

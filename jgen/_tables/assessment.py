@@ -110,8 +110,7 @@ def cross_validate(
     scores, seconds = Assessment(), []
     for fold in folds:
         start = time.perf_counter()
-        scores.add(
-            fit_table(_FoldRows(data, fold, False), label, readings, options), _FoldRows(data, fold, True), label
-        )
+        table = fit_table(_FoldRows(data, fold, held_out=False), label, readings, options)
+        scores.add(table, _FoldRows(data, fold, held_out=True), label)
         seconds.append(time.perf_counter() - start)
     return scores, statistics.median(seconds)

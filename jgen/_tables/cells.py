@@ -36,7 +36,7 @@ class Coded:
     def present(self) -> list[str]:
         return [self.values[i] for i in np.flatnonzero(self.counts())]
 
-    def looked_up(self, table: Sequence[Any], missing: Any, dtype: Any) -> np.ndarray:
+    def looked_up(self, table: Sequence[object], missing: object, dtype: type) -> np.ndarray:
         """For each code, the entry of `table` that belongs to its value."""
         return np.array([*table, missing], dtype)[self.codes]
 

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 from jaxtyping import Float, Shaped
+from narwhals.typing import IntoDataFrame
 
 from jgen._generative.model import Classifier
 from jgen._logistic.model import LogisticClassifier
@@ -43,15 +44,15 @@ class TableClassifier:
     design: Design | None = None
     imputed: bool = False
 
-    def predict(self, frame: Any) -> Shaped[np.ndarray, " n"]:
+    def predict(self, frame: IntoDataFrame) -> Shaped[np.ndarray, " n"]:
         """The likeliest label of each row, as the text that the training table held."""
         return np.array(self.classes, object)[self.predict_log_proba(frame).argmax(1)]
 
-    def predict_proba(self, frame: Any) -> Float[np.ndarray, "n k"]:
+    def predict_proba(self, frame: IntoDataFrame) -> Float[np.ndarray, "n k"]:
         """A column for each of `classes`."""
         return np.exp(self.predict_log_proba(frame))
 
-    def predict_log_proba(self, frame: Any) -> Float[np.ndarray, "n k"]:
+    def predict_log_proba(self, frame: IntoDataFrame) -> Float[np.ndarray, "n k"]:
         spelling = self.encoder.spelling(USUAL_MISSING if self.missing is None else self.missing)
         batch = read_frame(frame, self.encoder.read_as, spelling)
         for name, count in self.encoder.unseen(batch).items():
@@ -101,7 +102,7 @@ class TableClassifier:
         }
 
     @staticmethod
-    def restore(model: Any, record: dict[str, Any]) -> "TableClassifier":
+    def restore(model: Classifier | LogisticClassifier, record: dict[str, Any]) -> "TableClassifier":
         options, columns = ModelOptions(**record["recipe"]), record["columns"]
         kinds = {column["name"]: column["kind"] for column in columns}
         encoder = Encoder(

@@ -1,15 +1,18 @@
 """What most tells the classes of a table model apart, by name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
+from jgen._families.categorical import LevelCounts
+from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._generative.contrast import association, correlation_ratio
 from jgen._generative.model import Classifier
+from jgen._numerics.wide import Wide
 from jgen._tables.classifier import TableClassifier
 
 _MOST_SIGNS = 6
@@ -39,27 +42,31 @@ def contrasts(table: TableClassifier) -> tuple[list[Contrast], list[Signs]]:
     with jax.enable_x64(True):
         for part, names in table.encoder.parts.items():
             statistics, kind = table.model.summary.statistics[part], table.encoder.kinds[names[0]]
-            if describe := {"number": _numbers, "count": _counts, "category": _categories}.get(kind):
-                ranked += describe(table, names, statistics)
+            if kind == "number":
+                ranked += _numbers(table, names, statistics)
+            elif kind == "count":
+                ranked += _counts(table, names, statistics)
+            elif kind == "category":
+                ranked += _categories(table, names, statistics)
             else:
                 signs.append(_from_counts(table, names[0], statistics))
     return sorted(ranked, key=lambda contrast: -contrast.strength), signs
 
 
-def _numbers(table: TableClassifier, names: list[str], moments: Any) -> Iterator[Contrast]:
+def _numbers(table: TableClassifier, names: list[str], moments: ScaledMoments) -> Iterator[Contrast]:
     strengths, offsets = jax.device_get(correlation_ratio(moments))
     for name, strength, by_class in zip(names, strengths.tolist(), offsets.T, strict=True):
         yield Contrast(name, strength, _extremes(table.classes, by_class))
 
 
-def _counts(table: TableClassifier, names: list[str], statistics: Any) -> Iterator[Contrast]:
+def _counts(table: TableClassifier, names: list[str], statistics: Mapping[str, Wide]) -> Iterator[Contrast]:
     events, exposure = (np.asarray(statistics[key].high).T for key in ("events", "exposure"))
     for name, totals, rows in zip(names, events, exposure, strict=True):
         strength, shares = jax.device_get(association(np.stack([totals, rows], 1)))
         yield Contrast(name, float(strength), _extremes(table.classes, shares[:, 0]))
 
 
-def _categories(table: TableClassifier, names: list[str], levels: Any) -> Iterator[Contrast]:
+def _categories(table: TableClassifier, names: list[str], levels: LevelCounts) -> Iterator[Contrast]:
     counts = np.asarray(levels.counts.high)
     for name, (start, stop) in zip(names, pairwise(accumulate(levels.levels, initial=0)), strict=True):
         strength, shares = jax.device_get(association(counts[:, start:stop]))
@@ -69,10 +76,11 @@ def _categories(table: TableClassifier, names: list[str], levels: Any) -> Iterat
 
 
 def _extremes(classes: Sequence[str], values: Float[np.ndarray, " k"]) -> str:
-    return f"high in {classes[values.argmax()]}, low in {classes[values.argmin()]}" if np.ptp(values) > 0 else ""
+    high, low = int(values.argmax()), int(values.argmin())
+    return f"high in {classes[high]}, low in {classes[low]}" if np.ptp(values) > 0 else ""
 
 
-def _from_counts(table: TableClassifier, name: str, statistics: dict[str, Any]) -> Signs:
+def _from_counts(table: TableClassifier, name: str, statistics: Mapping[str, Wide]) -> Signs:
     values, kind = list(table.encoder.vocabularies[name]), table.encoder.kinds[name]
     (counts,) = (np.asarray(total.high) for total in statistics.values())
 
@@ -87,9 +95,7 @@ def _from_counts(table: TableClassifier, name: str, statistics: dict[str, Any]) 
         return (" " if kind == "tokens" else "").join(start + symbols)
 
     shares = np.asarray(association(counts.reshape(len(counts), -1))[1])
-    return Signs(
-        name, [[spelled(cell) for cell in _largest(class_shares) if class_shares[cell] > 0] for class_shares in shares]
-    )
+    return Signs(name, [[spelled(cell) for cell in _largest(row) if row[cell] > 0] for row in shares])
 
 
 def _from_weights(table: TableClassifier) -> Signs:

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from jgen._tables.cells import Batch
 from jgen._tables.encoder import Encoder
 
-DesignMatrix: TypeAlias = Float[np.ndarray, "rows features"] | scipy.sparse.csr_array
+Regressors: TypeAlias = Float[np.ndarray, "rows features"] | scipy.sparse.csr_array
 
 _MOST_DENSE_LEVELS = 128
 _SPREAD_CELLS, _FEWEST_SPREAD_ROWS = 2**21, 1024
@@ -30,11 +30,9 @@ class Design:
     deviations: dict[str, float]
     flagged: list[str]
 
-    def matrix(
-        self, encoder: Encoder, batch: Batch, scales: Float[np.ndarray, " numbers"] | None = None
-    ) -> DesignMatrix:
+    def matrix(self, encoder: Encoder, batch: Batch, scales: Float[np.ndarray, " numbers"] | None = None) -> Regressors:
         """The numbers are divided by any `scales`."""
-        blocks: list[DesignMatrix] = [encoder.counts(batch, name) for name in encoder.vocabularies]
+        blocks: list[Regressors] = [encoder.counts(batch, name) for name in encoder.vocabularies]
         if self.means:
             numbers = encoder.numbers(batch, [*self.means, *self.flagged])
             filled, flags = numbers[:, : len(self.means)], numbers[:, len(self.means) :]

@@ -4,15 +4,17 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from jgen._families.categorical import Categorical
 from jgen._families.contract import Family
 from jgen._families.gaussian import Gaussian
+from jgen._families.gaussian.family import Covariance
 from jgen._families.markov import Markov
 from jgen._families.multinomial import Multinomial
 from jgen._families.poisson import Poisson
@@ -26,6 +28,8 @@ from jgen._tables.numerals import DecimalMark
 from jgen._tables.spelling import Spelling
 from jgen._tables.vocabulary import Vocabulary, encode, extend, numbered
 from jgen._tables.words import TEXT_VERSION, TextVersion
+
+PartInput: TypeAlias = np.ndarray | scipy.sparse.csr_array | list[np.ndarray]
 
 # Columns of these kinds share a part. Any other column is a part of its own.
 _SHARED_PARTS = {"number": "numbers", "count": "counts", "category": "categories"}
@@ -167,7 +171,7 @@ class Encoder:
         """Without room to grow, which would take a share of the prior."""
         return replace(self, sizes={name: max(1, len(known)) for name, known in self.vocabularies.items()})
 
-    def family(self, covariance: Any = "diag", alpha: Any = 1.0) -> Product:
+    def family(self, covariance: Covariance = "diag", alpha: ArrayLike = 1.0) -> Product:
         def for_part(names: list[str]) -> Family:
             match self.kinds[names[0]]:
                 case "number":
@@ -182,10 +186,10 @@ class Encoder:
 
         return Product({part: for_part(names) for part, names in self.parts.items()})
 
-    def encode(self, batch: Batch) -> dict[str, Any]:
+    def encode(self, batch: Batch) -> dict[str, PartInput]:
         """The input of `family`. A level, word or symbol outside the vocabulary counts as missing."""
 
-        def for_part(names: list[str]) -> Any:
+        def for_part(names: list[str]) -> PartInput:
             match self.kinds[names[0]]:
                 case "number" | "count":
                     return self.numbers(batch, names)
@@ -236,7 +240,7 @@ class Encoder:
         return type(error)(template, error.place | {"where": where})
 
 
-def _sequences(symbols: Int[np.ndarray, " entries"], starts: Any) -> Any:
+def _sequences(symbols: Int[np.ndarray, " entries"], starts: Any) -> PartInput:
     """A padded matrix, which is quicker to build, unless a few long rows would swell it."""
     lengths = np.diff(starts)
     longest = int(lengths.max(initial=1))

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import reduce
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -109,11 +108,11 @@ def _logistic(running: Running, rows: Spool[Batch], label: str) -> tuple[Logisti
     batches = Spool(
         (design.matrix(running.encoder, batch, scales), encode(running.classes, coded(batch, label))) for batch in rows
     )
-    settings: dict[str, Any] = {"num_classes": len(running.classes), "l2": running.options.l2}
+    num_classes, l2 = len(running.classes), running.options.l2
     if len(batches) == 1:
-        model, _ = fit_logistic(*next(iter(batches)), **settings)
+        model, _ = fit_logistic(*next(iter(batches)), num_classes=num_classes, l2=l2)
     else:
-        model, _ = fit_logistic_stream(batches, **settings)
+        model, _ = fit_logistic_stream(batches, num_classes=num_classes, l2=l2)
     return _unscaled(model, scales), design
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from narwhals.typing import IntoDataFrame
 
 from jgen._numerics.errors import DataError
 from jgen._tables.cells import NUMERIC, Batch, Cells, Coded, Kind, as_text, code, code_sequences
@@ -17,7 +18,7 @@ _SAMPLE_ROWS = 50_000
 _AS_IT_IS = Spelling()
 
 
-def type_frame(frame: Any, overrides: Mapping[str, str] | None = None) -> dict[str, Reading]:
+def type_frame(frame: IntoDataFrame, overrides: Mapping[str, str] | None = None) -> dict[str, Reading]:
     """How to read each column of a data frame. `overrides` gives the kinds of some."""
     columns = _columns(frame)
     declared = [name for name, column in columns.items() if column.dtype in (nw.Categorical, nw.Enum, nw.Boolean)]
@@ -30,7 +31,7 @@ def type_frame(frame: Any, overrides: Mapping[str, str] | None = None) -> dict[s
     return choose_kinds(sample, overrides or {}, _AS_IT_IS.with_decimal_of(sample), declared)
 
 
-def read_frame(frame: Any, kinds: Mapping[str, Kind], fitted: Spelling = _AS_IT_IS) -> Batch:
+def read_frame(frame: IntoDataFrame, kinds: Mapping[str, Kind], fitted: Spelling = _AS_IT_IS) -> Batch:
     """The columns that `kinds` names, in any order in `frame`."""
     columns = _columns(frame)
     columns = dict(zip(spelled_as(kinds, list(columns)), columns.values(), strict=True))
@@ -73,7 +74,7 @@ def whole_cells(column: nw.Series[Any], numeric: bool) -> Cells:
     return Coded(text.values, codes)
 
 
-def _columns(frame: Any) -> dict[str, nw.Series[Any]]:
+def _columns(frame: IntoDataFrame) -> dict[str, nw.Series[Any]]:
     try:
         table = nw.from_native(frame, eager_only=True)
     except TypeError:

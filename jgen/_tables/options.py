@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from jgen._families.contract import Method
+from jgen._families.gaussian.family import Covariance
 from jgen._families.product import Product
 from jgen._numerics.errors import DataError
 from jgen._tables.cells import Kind
@@ -15,7 +16,7 @@ from jgen._tables.kinds import Reading, with_fallbacks
 MODELS = ("lda", "qda", "naive-bayes", "logistic", "markov")
 CHAINS: tuple[Kind, ...] = ("sequence", "tokens")
 
-_COVARIANCES = {"lda": "tied", "qda": "full"}
+_COVARIANCES: dict[str, Covariance] = {"lda": "tied", "qda": "full"}
 # In numbers. A fit holds several copies of a summary, at 16 bytes a number.
 _MODEST_CELLS, _MOST_CELLS = 2**22, 2**26
 _FEW_NUMBERS = 8
@@ -37,7 +38,7 @@ class ModelOptions:
                 raise ValueError(f"The {what} must be one of {', '.join(choices)}, not {value!r}.")
 
     @property
-    def covariance(self) -> str:
+    def covariance(self) -> Covariance:
         return _COVARIANCES.get(self.name, "diag")
 
     def family(self, encoder: Encoder, num_classes: int) -> Product:

@@ -3,17 +3,17 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Int
 
 from jgen._generative.model import Classifier
 from jgen._generative.pipeline import estimate, merge, summarize
 from jgen._generative.summary import Summary
 from jgen._numerics.errors import DataError
 from jgen._tables.cells import Batch, coded, missing_rows
-from jgen._tables.encoder import Encoder
+from jgen._tables.encoder import Encoder, PartInput
 from jgen._tables.labels import in_order, with_labels
 from jgen._tables.levels import renamed_for
 from jgen._tables.options import ModelOptions
@@ -50,7 +50,7 @@ class Running:
         correlated = self.encoder.parts.get("numbers", ()) if self.options.covariance != "diag" else ()
         return any(missing_rows(batch[name]).any() for name in correlated)
 
-    def encoded(self, batch: Batch, label: str) -> tuple[dict[str, Any], np.ndarray]:
+    def encoded(self, batch: Batch, label: str) -> tuple[dict[str, PartInput], Int[np.ndarray, " rows"]]:
         return self.encoder.encode(batch), encode(self.classes, coded(batch, label))
 
     def absorb(self, other: "Running") -> None:

@@ -1,11 +1,15 @@
 """Rows and classes in a plane: decision regions, and the discriminant projection."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from jgen._data.rows.sources import read
 from jgen._families.contract import Input
@@ -23,15 +27,16 @@ _DEVIATIONS = 2
 _MARKERS = "os^DvPX"
 
 Curve = Float[np.ndarray, "2 points"]
+Palette = Float[np.ndarray, "k 4"]
 
 
 def decision_regions(
     model: Model,
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     *,
-    class_names: Sequence[Any] | None = None,
-    column_names: Sequence[Any] | None = None,
+    class_names: Sequence[object] | None = None,
+    column_names: Sequence[object] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Where a Gaussian or logistic model of two columns predicts each class, paler where it is less sure.
@@ -41,7 +46,7 @@ def decision_regions(
     gaussian = isinstance(model, Classifier) and isinstance(model.density, GaussianDensity)
     if not (gaussian or isinstance(model, LogisticClassifier)) or model.widths[0][1] != 2:
         raise ValueError("Decision regions need a Gaussian or logistic model fitted on two columns, such as x[:, :2].")
-    points, y = _rows(model, x, y)
+    points, codes = _rows(model, x, y)
     labels = names(class_names, model.num_classes, "class_names")
     columns = names(getattr(x, "columns", None) if column_names is None else column_names, 2, "column_names", "x{}")
     ellipses = dict(_ellipses(model)) if isinstance(model, Classifier) else {}
@@ -52,7 +57,7 @@ def decision_regions(
     _shade(ax, across, up, scores.reshape(_GRID, _GRID, -1), palette)
     for label, curve in ellipses.items():
         ax.plot(*curve, color=palette[label], linewidth=1.5)
-    _legend(ax, _scatter(ax, points, y, palette), labels)
+    _legend(ax, _scatter(ax, points, codes, palette), labels)
     ax.set(xlim=across[[0, -1]], ylim=up[[0, -1]])
     ax.set_xlabel(columns[0], **LITERAL)
     ax.set_ylabel(columns[1], **LITERAL)
@@ -60,23 +65,28 @@ def decision_regions(
 
 
 def projection(
-    model: Classifier, x: Any, y: Any, *, class_names: Sequence[Any] | None = None, ax: Axes | None = None
+    model: Classifier,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    class_names: Sequence[object] | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """The rows on a tied Gaussian's two best discriminant directions, or histograms if it has only one."""
     if not isinstance(model, Classifier) or not isinstance(model.density, TiedDensity) or model.num_classes < 2:
         raise ValueError('The discriminant projection needs a Gaussian("tied") model of two or more classes.')
-    points, y = _rows(model, x, y)
+    points, codes = _rows(model, x, y)
     labels, palette = names(class_names, model.num_classes, "class_names"), colours(model.num_classes)
     projected = np.asarray(model.project(np.concatenate([points, _means(model)])))
-    points, centres = projected[: len(y), :2], projected[len(y) :, :2]
+    points, centres = projected[: len(codes), :2], projected[len(codes) :, :2]
     shares = np.asarray(model.projection().explained)
 
     ax = axes(ax)
     if len(shares) == 1:
-        handles = _histograms(ax, points[:, 0], y, palette)
+        handles = _histograms(ax, points[:, 0], codes, palette)
         ax.set(xlabel="Discriminant", ylabel="Rows")
     else:
-        handles = _scatter(ax, points, y, palette)
+        handles = _scatter(ax, points, codes, palette)
         for label in _occurring(model):
             ax.plot(*_ellipse(centres[label], np.eye(2)), color=palette[label], linewidth=1.5)
         ax.set_xlabel(f"Discriminant 1 ({shares[0]:.0%} of the variance between classes)")
@@ -86,14 +96,14 @@ def projection(
     return ax
 
 
-def _rows(model: Model, x: Any, y: Any) -> tuple[Float[np.ndarray, "n d"], Int[np.ndarray, " n"]]:
+def _rows(model: Model, x: ArrayLike, y: ArrayLike) -> tuple[Float[np.ndarray, "n d"], Int[np.ndarray, " n"]]:
     """The checked rows: a sample of them where there are too many to see."""
     source = read(Input.NUMBERS, x)
     if source.width != model.widths[0][1] or len(source) == 0:
         raise ValueError(f"x must be rows of {model.widths[0][1]} columns, but has shape {source.array.shape}.")
-    y = class_numbers(y, "y", len(source), model.num_classes)
-    chosen = np.sort(np.random.default_rng(0).choice(len(y), min(len(y), MOST_POINTS), replace=False))
-    return np.asarray(source.array[chosen], np.float64), y[chosen]
+    codes = class_numbers(y, "y", len(source), model.num_classes)
+    chosen = np.sort(np.random.default_rng(0).choice(len(codes), min(len(codes), MOST_POINTS), replace=False))
+    return np.asarray(source.array[chosen], np.float64), codes[chosen]
 
 
 def _span(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " grid"]:
@@ -102,7 +112,7 @@ def _span(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, " grid"]:
     return np.linspace(values.min() - margin, values.max() + margin, _GRID)
 
 
-def _shade(ax: Axes, across: np.ndarray, up: np.ndarray, scores: Float[np.ndarray, "g g k"], palette: Any) -> None:
+def _shade(ax: Axes, across: np.ndarray, up: np.ndarray, scores: Float[np.ndarray, "g g k"], palette: Palette) -> None:
     winner, k = scores.argmax(-1), scores.shape[-1]
     # A class of probability 0 has an infinite score, which no contour can cross.
     scores = np.maximum(scores, -1e6)
@@ -116,7 +126,9 @@ def _shade(ax: Axes, across: np.ndarray, up: np.ndarray, scores: Float[np.ndarra
         ax.contour(across, up, lead, [0], colors=INK, linewidths=0.7)
 
 
-def _scatter(ax: Axes, points: Float[np.ndarray, "n 2"], y: np.ndarray, palette: Any) -> dict[int, Any]:
+def _scatter(
+    ax: Axes, points: Float[np.ndarray, "n 2"], y: Int[np.ndarray, " n"], palette: Palette
+) -> dict[int, Artist]:
     size = float(np.clip(6000 / len(y), 5, 26))
     style: dict[str, Any] = {"s": size, "edgecolors": "white", "linewidths": size / 60, "alpha": 0.9, "zorder": 3}
     return {
@@ -125,7 +137,9 @@ def _scatter(ax: Axes, points: Float[np.ndarray, "n 2"], y: np.ndarray, palette:
     }
 
 
-def _histograms(ax: Axes, values: Float[np.ndarray, " n"], y: np.ndarray, palette: Any) -> dict[int, Any]:
+def _histograms(
+    ax: Axes, values: Float[np.ndarray, " n"], y: Int[np.ndarray, " n"], palette: Palette
+) -> dict[int, Artist]:
     edges = np.histogram_bin_edges(values, min(40, 2 * int(np.sqrt(len(y)))))
     return {
         label: ax.stairs(np.histogram(values[y == label], edges)[0], edges, fill=True, color=palette[label], alpha=0.6)
@@ -133,7 +147,7 @@ def _histograms(ax: Axes, values: Float[np.ndarray, " n"], y: np.ndarray, palett
     }
 
 
-def _legend(ax: Axes, handles: dict[int, Any], labels: list[str]) -> None:
+def _legend(ax: Axes, handles: dict[int, Artist], labels: list[str]) -> None:
     if len(handles) <= _MOST_IN_LEGEND:
         beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False, "ncols": 1 + (len(handles) > 16)}
         options = beside if len(handles) > 5 else {"edgecolor": "none"}

@@ -1,12 +1,12 @@
 """A prior beside its posterior."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 from matplotlib.axes import Axes
 from scipy import stats
+from scipy.stats.distributions import rv_frozen
 
 from jgen.conjugate import Beta, Dirichlet, Gamma, Normal
 from jgen.plot._style import ACCENT, LITERAL, MUTED, axes, names
@@ -20,7 +20,7 @@ _MOST_WIDTHS = 3
 
 
 def prior_and_posterior(
-    prior: Prior, posterior: Prior, *, outcome_names: Sequence[Any] | None = None, ax: Axes | None = None
+    prior: Prior, posterior: Prior, *, outcome_names: Sequence[object] | None = None, ax: Axes | None = None
 ) -> Axes:
     """Two densities of a `Beta`, `Gamma` or `Normal`; for a `Dirichlet`, each outcome's mean and 95% interval."""
     if type(prior) not in _UNKNOWNS or type(posterior) is not type(prior):
@@ -40,7 +40,7 @@ def prior_and_posterior(
     return ax
 
 
-def _marginals(belief: Any, name: str) -> Any:
+def _marginals(belief: Prior, name: str) -> rv_frozen:
     """The belief as a SciPy distribution, which has quantiles."""
     belief = jax.tree.map(lambda a: np.asarray(a, np.float64), belief)
     shape = jax.tree.leaves(belief)[0].shape
@@ -55,7 +55,7 @@ def _marginals(belief: Any, name: str) -> Any:
     return stats.norm(belief.mean(), np.sqrt(belief.variance()))
 
 
-def _densities(before: Any, after: Any, ax: Axes) -> Axes:
+def _densities(before: rv_frozen, after: rv_frozen, ax: Axes) -> Axes:
     (start, stop), (low, high) = before.interval(0.99), after.interval(0.9998)
     if stop - start > 2 * _MOST_WIDTHS * (high - low):
         start, stop = np.clip([start, stop], low - _MOST_WIDTHS * (high - low), high + _MOST_WIDTHS * (high - low))
@@ -74,7 +74,7 @@ def _densities(before: Any, after: Any, ax: Axes) -> Axes:
     return ax
 
 
-def _intervals(before: Any, after: Any, outcome_names: Sequence[Any] | None, ax: Axes | None) -> Axes:
+def _intervals(before: rv_frozen, after: rv_frozen, outcome_names: Sequence[object] | None, ax: Axes | None) -> Axes:
     count = len(before.args[0])
     if count != len(after.args[0]) or not 2 <= count <= MOST_OUTCOMES:
         raise ValueError(

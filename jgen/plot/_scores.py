@@ -1,5 +1,7 @@
 """How good predictions are: the confusion matrix and calibration."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +9,7 @@ import numpy as np
 from jaxtyping import Int
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
+from numpy.typing import ArrayLike
 from scipy.stats import binomtest
 
 from jgen._prediction.metrics import Calibration, class_numbers, confusion
@@ -17,7 +20,7 @@ _MOST_NAMED, _MOST_COUNTED = 50, 30
 
 
 def confusion_matrix(
-    y: Any, predicted: Any, *, class_names: Sequence[Any] | None = None, ax: Axes | None = None
+    y: ArrayLike, predicted: ArrayLike, *, class_names: Sequence[object] | None = None, ax: Axes | None = None
 ) -> Axes:
     """Counts of true against predicted classes, shaded by their share of the true class."""
     if class_names is None:
@@ -30,12 +33,12 @@ def confusion_matrix(
     return draw_confusion(confusion(y, predicted, num_classes), class_names, ax)
 
 
-def calibration(y: Any, probabilities: Any, *, bins: int = 10, ax: Axes | None = None) -> Axes:
+def calibration(y: ArrayLike, probabilities: ArrayLike, *, bins: int = 10, ax: Axes | None = None) -> Axes:
     """How often the predicted class is right, against the probability it was given."""
     return draw_calibration(Calibration.of(y, probabilities, bins), ax)
 
 
-def draw_confusion(counts: Int[np.ndarray, "k k"], class_names: Sequence[Any] | None, ax: Axes | None) -> Axes:
+def draw_confusion(counts: Int[np.ndarray, "k k"], class_names: Sequence[object] | None, ax: Axes | None) -> Axes:
     _check_rows(counts)
     k, labels, ax = len(counts), names(class_names, len(counts), "class_names"), axes(ax)
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)

@@ -6,6 +6,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from jaxtyping import Float
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
@@ -36,7 +37,7 @@ def colours(count: int) -> Float[np.ndarray, "count 4"]:
     return matplotlib.colormaps["turbo"](np.linspace(0.03, 0.97, count))
 
 
-def names(given: Sequence[Any] | None, count: int, argument: str, default: str = "{}") -> list[str]:
+def names(given: Sequence[object] | None, count: int, argument: str, default: str = "{}") -> list[str]:
     """One line of bounded length for each of `count` things."""
     if given is None:
         return [default.format(i) for i in range(count)]
@@ -45,7 +46,7 @@ def names(given: Sequence[Any] | None, count: int, argument: str, default: str =
     return [_shortened("".join(c if c.isprintable() else " " for c in str(name))) for name in given]
 
 
-def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
+def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], **options: Any) -> None:
     # Given to `legend` itself, a label that starts with an underscore may be dropped.
     box = ax.legend(handles, [" "] * len(handles), **options)
     for text, label in zip(box.get_texts(), labels, strict=True):

@@ -1,10 +1,11 @@
 """Naive Bayes for columns of category codes."""
 
-from typing import Any
+from __future__ import annotations
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from jgen._data.dataset import Dataset
@@ -13,7 +14,7 @@ from jgen._families.categorical import Categorical, LevelCounts
 from jgen._families.contract import Family
 from jgen._generative.summary import Summary
 from jgen._numerics.errors import DataError
-from jgen.sklearn._counts import Discrete, family_of
+from jgen.sklearn._counts import Discrete, PseudoCount, family_of
 from jgen.sklearn._estimator import LabelledRows
 from jgen.sklearn._generative import merged
 from jgen.sklearn._state import Recipe, State, exact, fitted, log
@@ -41,8 +42,8 @@ class CategoricalNB(Discrete):
         alpha: float = 1.0,
         force_alpha: bool = True,
         fit_prior: bool = True,
-        class_prior: Any = None,
-        min_categories: Any = None,
+        class_prior: ArrayLike | None = None,
+        min_categories: ArrayLike | None = None,
         method: str = "mean",
     ) -> None:
         super().__init__(
@@ -61,7 +62,7 @@ class CategoricalNB(Discrete):
     def _by_column(self, flat: Float[np.ndarray, "k size"]) -> list[Float[np.ndarray, "k _"]]:
         return np.split(flat, self.n_categories_.cumsum()[:-1], axis=1)
 
-    def _family(self, alpha: Any) -> Family:
+    def _family(self, alpha: PseudoCount) -> Family:
         return family_of(Categorical, alpha)
 
     def _data(self, recipe: Recipe, batch: LabelledRows) -> Dataset:
@@ -112,7 +113,7 @@ def _resized(summary: Summary, levels: tuple[int, ...]) -> Summary:
     within = np.arange(shared.sum()) - np.repeat(shared.cumsum() - shared, shared)
     source, target = (np.repeat(np.cumsum(sizes) - sizes, shared) + within for sizes in (old.levels, levels))
 
-    def move(counts: Any) -> np.ndarray:
+    def move(counts: Float[np.ndarray, "k size"]) -> np.ndarray:
         moved = np.zeros((len(counts), sum(levels)), counts.dtype)
         moved[:, target] = np.asarray(counts)[:, source]
         return moved

@@ -1,15 +1,18 @@
 """Naive Bayes for counts and for yes-or-no columns."""
 
+from __future__ import annotations
+
 import abc
 import functools
 import numbers
 import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar, TypeAlias, get_args
 
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from jgen._families.bernoulli import Bernoulli
@@ -20,8 +23,11 @@ from jgen._generative import scores
 from jgen._numerics.checks import first_index, non_negative
 from jgen._numerics.errors import DataError
 from jgen._prediction import outputs
+from jgen.sklearn._estimator import Matrix, MatrixLike
 from jgen.sklearn._generative import NaiveBayes, checked_priors
 from jgen.sklearn._state import Recipe, exact, fitted, log
+
+PseudoCount: TypeAlias = float | Float[np.ndarray, " d"]
 
 _SMALLEST_ALPHA = 1e-10
 
@@ -32,10 +38,10 @@ class Discrete(NaiveBayes):
     def __init__(
         self,
         *,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         force_alpha: bool = True,
         fit_prior: bool = True,
-        class_prior: Any = None,
+        class_prior: ArrayLike | None = None,
         method: str = "mean",
     ) -> None:
         self.alpha, self.force_alpha, self.fit_prior, self.class_prior = alpha, force_alpha, fit_prior, class_prior
@@ -46,7 +52,7 @@ class Discrete(NaiveBayes):
         return self.model_.rule.log_prior
 
     @abc.abstractmethod
-    def _family(self, alpha: Any) -> Family: ...
+    def _family(self, alpha: PseudoCount) -> Family: ...
 
     def _recipe(self) -> Recipe:
         self._require_one_of("fit_prior", (True, False))
@@ -78,13 +84,13 @@ class Discrete(NaiveBayes):
         return tags
 
 
-def family_of(kind: Callable[..., Family], alpha: Any, **options: Any) -> Family:
+def family_of(kind: Callable[..., Family], alpha: object, **options: object) -> Family:
     """Building a family takes a good part of a small fit, so those of plain numbers are kept."""
     return (_kept_family if isinstance(alpha, float) else _kept_family.__wrapped__)(kind, alpha, **options)
 
 
 @functools.lru_cache(64)
-def _kept_family(kind: Callable[..., Family], alpha: Any, **options: Any) -> Family:
+def _kept_family(kind: Callable[..., Family], alpha: object, **options: object) -> Family:
     return kind(alpha=alpha, **options)
 
 
@@ -116,11 +122,11 @@ class MultinomialNB(Counting):
 
     _accepts_negative = False
 
-    def predict_joint_log_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
+    def predict_joint_log_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
         """log p(x, class), without the multinomial coefficient."""
         return self._evaluate(scores.log_joint_of_tokens, X)
 
-    def _family(self, alpha: Any) -> Family:
+    def _family(self, alpha: PseudoCount) -> Family:
         return family_of(Multinomial, alpha)
 
 
@@ -137,16 +143,16 @@ class ComplementNB(Counting):
     def __init__(
         self,
         *,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         force_alpha: bool = True,
         fit_prior: bool = True,
-        class_prior: Any = None,
+        class_prior: ArrayLike | None = None,
         norm: bool = False,
     ) -> None:
         self.alpha, self.force_alpha, self.fit_prior, self.class_prior = alpha, force_alpha, fit_prior, class_prior
         self.norm = norm
 
-    def predict_joint_log_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
+    def predict_joint_log_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
         """`X @ feature_log_prob_.T`."""
         return self._evaluate(outputs.log_likelihood, X)
 
@@ -163,7 +169,7 @@ class ComplementNB(Counting):
     def feature_log_prob_(self) -> Float[np.ndarray, "k d"]:
         return self.model_.density.weights
 
-    def _family(self, alpha: Any) -> Family:
+    def _family(self, alpha: PseudoCount) -> Family:
         self._require_one_of("norm", (True, False))
         return family_of(Complement, alpha, normalise=bool(self.norm))
 
@@ -185,11 +191,11 @@ class BernoulliNB(Counting):
     def __init__(
         self,
         *,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         force_alpha: bool = True,
         binarize: float | None = 0.0,
         fit_prior: bool = True,
-        class_prior: Any = None,
+        class_prior: ArrayLike | None = None,
         method: str = "mean",
     ) -> None:
         super().__init__(
@@ -197,12 +203,12 @@ class BernoulliNB(Counting):
         )
         self.binarize = binarize
 
-    def _family(self, alpha: Any) -> Family:
+    def _family(self, alpha: PseudoCount) -> Family:
         if not isinstance(self.binarize, numbers.Real | None):
             raise ValueError(f"binarize must be a number or None, not {self.binarize!r}.")
         return family_of(Bernoulli, alpha, threshold=float(self.binarize or 0))
 
-    def _read(self, X: Any, *, reset: bool) -> Any:
+    def _read(self, X: MatrixLike, *, reset: bool) -> Matrix:
         x = super()._read(X, reset=reset)
         if self.binarize is None and x.dtype != bool:
             _check_binary(x)

@@ -1,11 +1,14 @@
 """Linear and quadratic discriminant analysis."""
 
+from __future__ import annotations
+
 import numbers
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
@@ -16,7 +19,7 @@ from jgen._generative.summary import Summary
 from jgen._numerics.checks import fraction
 from jgen._numerics.errors import DataError
 from jgen._prediction import outputs
-from jgen.sklearn._estimator import LabelledRows
+from jgen.sklearn._estimator import LabelledRows, MatrixLike
 from jgen.sklearn._gaussian import gaussian, methods_for
 from jgen.sklearn._generative import Generative, checked_priors
 from jgen.sklearn._state import Recipe, State, fitted
@@ -26,8 +29,8 @@ _linear_form = jax.jit(scores.linear_form)
 
 
 class Discriminant(Generative):
-    shrinkage: Any
-    priors: Any
+    shrinkage: float | str | None
+    priors: ArrayLike | None
     method: str
 
     @fitted
@@ -96,7 +99,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         self,
         solver: str = "svd",
         shrinkage: float | str | None = None,
-        priors: Any = None,
+        priors: ArrayLike | None = None,
         n_components: int | None = None,
         store_covariance: bool = False,
         tol: float = _TOL,
@@ -108,11 +111,11 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         self.store_covariance, self.tol, self.covariance_estimator = store_covariance, tol, covariance_estimator
         self.method = method
 
-    def decision_function(self, X: Any) -> Float[np.ndarray, "n ..."]:
+    def decision_function(self, X: MatrixLike) -> Float[np.ndarray, "n ..."]:
         """`X @ coef_.T + intercept_`. For two classes, the log-odds of the second."""
         return self._decision(scores.linear_discriminants, X)
 
-    def transform(self, X: Any) -> Float[np.ndarray, "n r"]:
+    def transform(self, X: MatrixLike) -> Float[np.ndarray, "n r"]:
         """The rows on Fisher's discriminant directions, best first."""
         return self._evaluate(outputs.projected, X, self._projection)[:, : self._n_features_out]
 
@@ -180,7 +183,7 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         *,
         solver: str = "svd",
         shrinkage: float | str | None = None,
-        priors: Any = None,
+        priors: ArrayLike | None = None,
         reg_param: float = 0.0,
         store_covariance: bool = False,
         tol: float = _TOL,
@@ -191,7 +194,7 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         self.store_covariance, self.tol, self.covariance_estimator = store_covariance, tol, covariance_estimator
         self.method = method
 
-    def decision_function(self, X: Any) -> Float[np.ndarray, "n ..."]:
+    def decision_function(self, X: MatrixLike) -> Float[np.ndarray, "n ..."]:
         """log p(x, class), less the powers of 2π. For two classes, the log-odds of the second."""
         return self._decision(scores.quadratic_discriminants, X)
 

@@ -2,21 +2,23 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
+from numpy.typing import ArrayLike
 
 from jgen._families.contract import Family
+from jgen._generative.model import Classifier
 from jgen._generative.pipeline import estimate
 from jgen._generative.summary import Summary
 from jgen._tables import cells
-from jgen._tables.encoder import Encoder
+from jgen._tables.encoder import Encoder, PartInput
 from jgen._tables.renumbering import adopted
 from jgen._tables.two_valued import converted
-from jgen.sklearn._counts import Discrete
-from jgen.sklearn._estimator import LabelledRows
+from jgen.sklearn._counts import Discrete, PseudoCount
+from jgen.sklearn._estimator import LabelledRows, MatrixLike
 from jgen.sklearn._generative import merged
+from jgen.sklearn._labels import Classes
 from jgen.sklearn._state import Recipe, State
 
 
@@ -35,7 +37,7 @@ class RawColumns:
 class EncodedState(State):
     """The summary is numbered by `encoder`, which may have room to grow. The model follows `settled`."""
 
-    def __init__(self, encoder: Encoder, model: Any, summary: Summary, recipe: Recipe) -> None:
+    def __init__(self, encoder: Encoder, model: Classifier | None, summary: Summary, recipe: Recipe) -> None:
         super().__init__(model, summary, recipe)
         self.encoder = encoder
 
@@ -44,7 +46,7 @@ class EncodedState(State):
         return self.encoder.settled()
 
     @cached_property
-    def model(self) -> Any:
+    def model(self) -> Classifier:
         trimmed = self.encoder.trimmed()
         return self.recipe.follow(
             estimate, converted(adopted(trimmed, self.summary, self.encoder), trimmed, self.settled)
@@ -64,19 +66,21 @@ class Encoded(Discrete):
         columns = table.columns if counted is None else cells.select(table.columns, counted)
         return self._encoder.extended(columns, room=room)
 
-    def _encode(self, encoder: Encoder, table: RawColumns) -> dict[str, Any]:
+    def _encode(self, encoder: Encoder, table: RawColumns) -> dict[str, PartInput]:
         return encoder.encode(table.columns)
 
-    def _query(self, X: Any) -> Any:
+    def _query(self, X: MatrixLike) -> dict[str, PartInput]:
         return self._encode(self._state.settled, self._read(X, reset=False))
 
-    def _labelled(self, x: RawColumns, y: Any, sample_weight: Any, declared: Any = None) -> LabelledRows:
+    def _labelled(
+        self, x: RawColumns, y: ArrayLike, sample_weight: ArrayLike | None, declared: Classes | None = None
+    ) -> LabelledRows:
         batch = super()._labelled(x, y, sample_weight, declared)
         counted = None if batch.weights is None else np.asarray(batch.weights) > 0
         self._encoder = self._extended(x, counted, room=declared is not None)
         return batch._replace(x=self._encode(self._encoder, x))
 
-    def _family(self, alpha: Any) -> Family:
+    def _family(self, alpha: PseudoCount) -> Family:
         return self._encoder.settled().family(alpha=alpha)
 
     def _fit(self, recipe: Recipe, batch: LabelledRows) -> State:

@@ -1,15 +1,20 @@
 """What all the estimators share: reading input, predicting, and naming things in errors."""
 
+from __future__ import annotations
+
 import abc
 import contextlib
 import numbers
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import jax
 import narwhals as nw
 import numpy as np
-from jaxtyping import Float, Shaped
+import scipy.sparse
+from jaxtyping import Array, Float, Shaped
+from narwhals.typing import IntoDataFrame
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
@@ -24,11 +29,15 @@ from jgen._prediction.evaluation import Output, evaluate
 from jgen.sklearn import _labels
 from jgen.sklearn._state import State, fitted
 
+MatrixLike: TypeAlias = ArrayLike | IntoDataFrame | scipy.sparse.sparray | scipy.sparse.spmatrix
+Matrix: TypeAlias = Shaped[np.ndarray, "n d"] | Shaped[Array, "n d"] | scipy.sparse.csr_array
+Weights: TypeAlias = Float[np.ndarray, " n"] | Float[Array, " n"] | None
+
 
 class LabelledRows(NamedTuple):
     x: Any
     codes: _labels.Codes
-    weights: Any
+    weights: Weights
 
 
 class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
@@ -42,16 +51,16 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
     n_features_in_: int
     _state: State
 
-    def predict(self, X: Any) -> Shaped[np.ndarray, " n"]:
+    def predict(self, X: MatrixLike) -> Shaped[np.ndarray, " n"]:
         """The likeliest class of each row."""
         codes = self._evaluate(outputs.labels, X, writable=False)
         return self.classes_.take(codes)
 
-    def predict_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
+    def predict_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
         """The probability of each of `classes_`."""
         return self._evaluate(outputs.probabilities, X)
 
-    def predict_log_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
+    def predict_log_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
         """Log-probabilities, exact where the probabilities themselves underflow."""
         return self._evaluate(outputs.log_probabilities, X)
 
@@ -74,17 +83,17 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._state
 
-    def _evaluate(self, output: Output, X: Any, rule: Any = None, *, writable: bool = True) -> np.ndarray:
+    def _evaluate(self, output: Output, X: MatrixLike, rule: object = None, *, writable: bool = True) -> np.ndarray:
         state = self._fitted_state()
         with self._naming_errors():
             values = np.asarray(evaluate(state.model, output, self._query(X), rule))
         return values.copy() if writable and not values.flags.writeable else values
 
-    def _decision(self, output: Output, X: Any) -> np.ndarray:
+    def _decision(self, output: Output, X: MatrixLike) -> np.ndarray:
         self._fitted_state()
         return self._evaluate(scores.log_odds if len(self.classes_) == 2 else output, X)
 
-    def _query(self, X: Any) -> Any:
+    def _query(self, X: MatrixLike) -> Any:
         return self._read(X, reset=False)
 
     def _read(self, X: Any, *, reset: bool) -> Any:
@@ -105,7 +114,9 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
                 _raise_for_text(nw.from_native(X, eager_only=True))
             raise
 
-    def _labelled(self, x: Any, y: Any, sample_weight: Any, declared: Any = None) -> LabelledRows:
+    def _labelled(
+        self, x: Any, y: ArrayLike, sample_weight: ArrayLike | None, declared: _labels.Classes | None = None
+    ) -> LabelledRows:
         """Sets `classes_`, to the `declared` ones or else those of `y`."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
@@ -149,11 +160,11 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
             template = f"Negative values in data passed to {type(self).__name__}: {template}"
         return type(error)(template, place).with_traceback(error.__traceback__)
 
-    def _require_default(self, name: str, default: Any, reason: str) -> None:
+    def _require_default(self, name: str, default: object, reason: str) -> None:
         if getattr(self, name) != default:
             raise ValueError(f"{type(self).__name__} does not support {name}={getattr(self, name)!r}: {reason}.")
 
-    def _require_one_of(self, name: str, options: tuple[Any, ...]) -> None:
+    def _require_one_of(self, name: str, options: tuple[object, ...]) -> None:
         if getattr(self, name) not in options:
             raise ValueError(f"{name} must be one of {options}, not {getattr(self, name)!r}.")
 
@@ -173,6 +184,6 @@ def _raise_for_text(frame: nw.DataFrame[Any]) -> None:
             raise DataError(message, {"name": repr(column.name), "reason": error}) from None
 
 
-def needs_float64(x: Any) -> bool:
+def needs_float64(x: Matrix) -> bool:
     """Integers count as float64, as in scikit-learn."""
     return x.dtype.kind != "f" or x.dtype.itemsize > 4

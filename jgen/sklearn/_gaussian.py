@@ -1,5 +1,7 @@
 """Gaussian naive Bayes, and the choice of family and method for all the Gaussian estimators."""
 
+from __future__ import annotations
+
 import functools
 from typing import Any, get_args
 
@@ -7,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jgen._families.contract import Method
 from jgen._families.gaussian import Gaussian
@@ -20,7 +23,7 @@ from jgen.sklearn._state import Recipe, fitted
 gaussian = functools.lru_cache(64)(Gaussian)
 
 
-def methods_for(method: Any, shrinkage: Any = None) -> tuple[Method, ...]:
+def methods_for(method: Any, shrinkage: float | str | None = None) -> tuple[Method, ...]:
     if method not in ("auto", *get_args(Method)):
         raise ValueError(f"method must be one of {('auto', *get_args(Method))}, not {method!r}.")
     if shrinkage != "auto":
@@ -43,7 +46,9 @@ class GaussianNB(NaiveBayes):
     [[0.182, 0.818]]
     """
 
-    def __init__(self, *, priors: Any = None, var_smoothing: float | None = None, method: str = "auto") -> None:
+    def __init__(
+        self, *, priors: ArrayLike | None = None, var_smoothing: float | None = None, method: str = "auto"
+    ) -> None:
         self.priors, self.var_smoothing, self.method = priors, var_smoothing, method
 
     @fitted

@@ -1,13 +1,16 @@
 """`fit` and `partial_fit` for every estimator that is an estimate of a summary."""
 
+from __future__ import annotations
+
 import abc
 import warnings
 from collections.abc import Set
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
+from numpy.typing import ArrayLike
 
 from jgen._data.dataset import Dataset
 from jgen._data.rows.workers import promptly
@@ -20,12 +23,12 @@ from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative
 from jgen._numerics.statistics import all_finite
 from jgen.sklearn import _labels
-from jgen.sklearn._estimator import Estimator, LabelledRows, needs_float64
+from jgen.sklearn._estimator import Estimator, LabelledRows, MatrixLike, needs_float64
 from jgen.sklearn._state import Recipe, State, exact, fitted
 
 
 class Generative(Estimator):
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit from scratch. A weight counts its row that many times."""
         with self._all_or_nothing():
             x = self._read(X, reset=True)
@@ -34,7 +37,13 @@ class Generative(Estimator):
                 self._state = self._fit(self._recipe(), batch)
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        classes: ArrayLike | Set[object] | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Add rows, with the same result as one `fit` of them all. The first call must list all `classes`.
 
         The first batch sets the precision. A batch that fails changes nothing.
@@ -80,7 +89,7 @@ class Generative(Estimator):
         summary = merged(earlier, self._data(recipe, batch))
         return State(None, summary, self._adjusted(recipe, summary))
 
-    def _declared(self, classes: Any) -> _labels.Classes:
+    def _declared(self, classes: ArrayLike | Set[object] | None) -> _labels.Classes:
         given = None if classes is None else _labels.encode(list(classes) if isinstance(classes, Set) else classes)[0]
         if not self.__sklearn_is_fitted__():
             if given is None:
@@ -92,7 +101,7 @@ class Generative(Estimator):
 
 
 class NaiveBayes(Generative):
-    def predict_joint_log_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
+    def predict_joint_log_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
         """log p(x, class)."""
         return self._evaluate(scores.log_joint, X)
 
@@ -115,7 +124,9 @@ def _is_sound(family: Family, added: Summary, whole: Summary) -> Bool[Array, ""]
     return all_finite(whole) & ~needs_care(family, added)
 
 
-def checked_priors(priors: Any, name: str, num_classes: int, *, rescale: bool = True) -> Float[np.ndarray, " k"] | None:
+def checked_priors(
+    priors: ArrayLike | None, name: str, num_classes: int, *, rescale: bool = True
+) -> Float[np.ndarray, " k"] | None:
     if priors is None:
         return None
     priors = non_negative(priors, name)

@@ -79,7 +79,7 @@ def _by_search(labels: np.ndarray) -> tuple[Classes, Codes]:
     return classes, codes
 
 
-def _by_hashing(labels: list[Any]) -> tuple[Classes, Codes]:
+def _by_hashing(labels: list[object]) -> tuple[Classes, Codes]:
     try:
         places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
     except TypeError as error:

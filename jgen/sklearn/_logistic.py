@@ -1,5 +1,7 @@
 """Logistic regression."""
 
+from __future__ import annotations
+
 import math
 import numbers
 import warnings
@@ -10,12 +12,13 @@ import jax
 import numpy as np
 import sklearn.exceptions
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from jgen._logistic import fit as logistic
 from jgen._numerics.checks import fraction, non_negative
 from jgen._numerics.errors import DataError
 from jgen._prediction import outputs
-from jgen.sklearn._estimator import Estimator, LabelledRows, needs_float64
+from jgen.sklearn._estimator import Estimator, LabelledRows, MatrixLike, Weights, needs_float64
 from jgen.sklearn._state import State, fitted
 
 _SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
@@ -56,8 +59,8 @@ class LogisticRegression(Estimator):
         tol: float | None = None,
         fit_intercept: bool = True,
         intercept_scaling: float = 1,
-        class_weight: Any = None,
-        random_state: Any = None,
+        class_weight: Mapping[Any, float] | str | None = None,
+        random_state: int | np.random.RandomState | None = None,
         solver: str = "lbfgs",
         max_iter: int | None = None,
         verbose: int = 0,
@@ -69,7 +72,7 @@ class LogisticRegression(Estimator):
         self.random_state, self.solver, self.max_iter = random_state, solver, max_iter
         self.verbose, self.warm_start, self.n_jobs, self.alpha = verbose, warm_start, n_jobs, alpha
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit from scratch. A weight counts its row that many times."""
         options = self._options()
         with self._all_or_nothing():
@@ -91,7 +94,7 @@ class LogisticRegression(Estimator):
                 print(info.message)
         return self
 
-    def decision_function(self, X: Any) -> Float[np.ndarray, "n ..."]:
+    def decision_function(self, X: MatrixLike) -> Float[np.ndarray, "n ..."]:
         """`X @ coef_.T + intercept_`. For two classes, the log-odds of the second."""
         return self._decision(outputs.logits, X)
 
@@ -141,7 +144,7 @@ class LogisticRegression(Estimator):
             warnings.warn(f"penalty=None overrides C={self.C} and alpha={self.alpha}.", stacklevel=4)
         return share
 
-    def _weights(self, batch: LabelledRows) -> Any:
+    def _weights(self, batch: LabelledRows) -> Weights:
         if self.class_weight is None:
             return batch.weights
         weights = None if batch.weights is None else np.asarray(batch.weights)

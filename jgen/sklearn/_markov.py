@@ -1,5 +1,7 @@
 """A Markov chain for each class, over strings or lists of tokens."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
@@ -7,17 +9,19 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import regex
-from jaxtyping import Float, Shaped
+from jaxtyping import Bool, Float, Shaped
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from jgen._numerics.errors import DataError
 from jgen._tables.cells import Coded, as_text, code_sequences, coded
-from jgen._tables.encoder import Encoder
+from jgen._tables.encoder import Encoder, PartInput
 from jgen._tables.interpretation import composed
 from jgen._tables.kinds import Reading
 from jgen._tables.vocabulary import positions
 from jgen.sklearn import _labels
 from jgen.sklearn._encoded import Encoded, RawColumns
+from jgen.sklearn._estimator import MatrixLike
 from jgen.sklearn._state import fitted
 
 _COLUMN = "X"
@@ -43,10 +47,10 @@ class MarkovClassifier(Encoded):
         order: int = 1,
         *,
         alpha: float = 1.0,
-        alphabet: Any = None,
-        gap: Any = -1,
+        alphabet: Iterable[object] | None = None,
+        gap: object = -1,
         fit_prior: bool = True,
-        class_prior: Any = None,
+        class_prior: ArrayLike | None = None,
         method: str = "mean",
     ) -> None:
         self.order, self.alpha, self.alphabet, self.gap = order, alpha, alphabet, gap
@@ -72,18 +76,20 @@ class MarkovClassifier(Encoded):
         (chain,) = self.model_.density.parts.values()
         return chain
 
-    def _read(self, X: Any, *, reset: bool) -> RawColumns:
+    def _read(self, X: MatrixLike, *, reset: bool) -> RawColumns:
         if reset:
             self._gaps, self._encoder = {None, as_text(self.gap)}, Encoder.of({_COLUMN: Reading("tokens")}, self.order)
             if self.alphabet is not None:
-                self._encoder = self._with_symbols(set(map(as_text, self.alphabet)) - self._gaps, room=False)
+                self._encoder = self._with_symbols(
+                    {text for text in map(as_text, self.alphabet) if text is not None} - self._gaps, room=False
+                )
         # An alphabet that lists an accent by itself asks for the characters as they are.
         as_they_are = self._encoder.text_version == 1 or (
             self.alphabet is not None and any(map(_COMBINING.search, self._encoder.vocabularies[_COLUMN]))
         )
         return RawColumns({_COLUMN: _sequences(X, compose=not as_they_are)})
 
-    def _extended(self, table: RawColumns, counted: Any, *, room: bool) -> Encoder:
+    def _extended(self, table: RawColumns, counted: Bool[np.ndarray, " n"] | None, *, room: bool) -> Encoder:
         cells = coded(table.columns, _COLUMN)
         symbols = cells.values if counted is None else Coded(cells.values, cells[counted].codes.ravel()).present()
         new = set(symbols) - self._gaps - self._encoder.vocabularies[_COLUMN].keys()
@@ -91,14 +97,14 @@ class MarkovClassifier(Encoded):
             raise DataError("X holds the symbol {value}, which is not in alphabet.", {"value": repr(min(new))})
         return self._with_symbols(new, room=room)
 
-    def _with_symbols(self, new: set[Any], *, room: bool) -> Encoder:
+    def _with_symbols(self, new: set[str], *, room: bool) -> Encoder:
         encoder = self._encoder
         # Shorter numerals first, so that the symbols 0, 1, 2, … keep their numbers.
         for _, group in groupby(sorted(new, key=_digits), _digits):
             encoder = encoder.with_values({_COLUMN: group}, room=room)
         return encoder
 
-    def _encode(self, encoder: Encoder, table: RawColumns) -> dict[str, Any]:
+    def _encode(self, encoder: Encoder, table: RawColumns) -> dict[str, PartInput]:
         cells = coded(table.columns, _COLUMN)
         if cells.starts is not None:
             return encoder.encode(table.columns)

@@ -1,5 +1,7 @@
 """Naive Bayes for a table with columns of several kinds."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Mapping
 from datetime import date
@@ -7,6 +9,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import validate_data
 
 from jgen._numerics.errors import DataError
@@ -16,7 +19,8 @@ from jgen._tables.frames import read_cells, read_frame, type_frame
 from jgen._tables.kinds import Reading, choose_kinds
 from jgen._tables.spelling import Spelling
 from jgen.sklearn._encoded import Encoded, RawColumns
-from jgen.sklearn._estimator import LabelledRows
+from jgen.sklearn._estimator import LabelledRows, MatrixLike
+from jgen.sklearn._labels import Classes
 
 _MOST_WARNINGS = 5
 
@@ -49,13 +53,13 @@ class MixedNB(Encoded):
         alpha: float = 1.0,
         order: int = 1,
         fit_prior: bool = True,
-        class_prior: Any = None,
+        class_prior: ArrayLike | None = None,
         method: str = "mean",
     ) -> None:
         self.kinds, self.alpha, self.order = kinds, alpha, order
         self.fit_prior, self.class_prior, self.method = fit_prior, class_prior, method
 
-    def _read(self, X: Any, *, reset: bool) -> RawColumns:
+    def _read(self, X: MatrixLike, *, reset: bool) -> RawColumns:
         if not nw.dependencies.is_into_dataframe(X):
             return self._read_array(X, reset)
         if reset:
@@ -63,7 +67,7 @@ class MixedNB(Encoded):
             self._begin(type_frame(X, self._overrides()))
         return RawColumns(read_frame(X, self._encoder.read_as, self._encoder.spelling()))
 
-    def _read_array(self, X: Any, reset: bool) -> RawColumns:
+    def _read_array(self, X: MatrixLike, reset: bool) -> RawColumns:
         if isinstance(X, np.ma.MaskedArray):
             # A masked cell is missing, whatever lies under the mask.
             X = np.array(X.tolist(), object)
@@ -74,7 +78,9 @@ class MixedNB(Encoded):
             self._begin(choose_kinds(columns, self._overrides(), Spelling().with_decimal_of(columns), named=False))
         return RawColumns(read_cells(columns, self._encoder.read_as, self._encoder.spelling()))
 
-    def _labelled(self, x: RawColumns, y: Any, sample_weight: Any, declared: Any = None) -> LabelledRows:
+    def _labelled(
+        self, x: RawColumns, y: ArrayLike, sample_weight: ArrayLike | None, declared: Classes | None = None
+    ) -> LabelledRows:
         before = self._encoder
         batch = super()._labelled(x, y, sample_weight, declared)
         self.kinds_ = self.kinds_ | self._encoder.settled().kinds

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from jgen._families.contract import Family, Method
 from jgen._generative.model import Classifier
@@ -16,6 +17,7 @@ from jgen._numerics.errors import NoEstimateError
 from jgen._numerics.pickling import unpickle_array
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.wide import Wide
+from jgen._prediction.model import Model
 
 Value = TypeVar("Value")
 
@@ -25,9 +27,9 @@ class Recipe(NamedTuple):
 
     family: Family
     methods: tuple[Method, ...]
-    class_prior: Any
+    class_prior: Float[np.ndarray, " k"] | None
 
-    def follow(self, attempt: Callable[..., Classifier], *data: Any, **options: Any) -> Classifier:
+    def follow(self, attempt: Callable[..., Classifier], *data: object, **options: object) -> Classifier:
         for method in self.methods[:-1]:
             try:
                 return attempt(self.family, *data, method=method, class_prior=self.class_prior, **options)
@@ -39,7 +41,9 @@ class Recipe(NamedTuple):
 class State:
     """A model, or a summary that waits to become one: a stream of small batches pays for one estimate."""
 
-    def __init__(self, model: Any = None, summary: Summary | None = None, recipe: Recipe | None = None) -> None:
+    def __init__(
+        self, model: Model | None = None, summary: Summary | None = None, recipe: Recipe | None = None
+    ) -> None:
         self.summary: Any = summary
         self.recipe: Any = recipe
         self.attributes: dict[str, Any] = {}
@@ -64,7 +68,7 @@ class fitted(Generic[Value]):
     def __init__(self, compute: Callable[[Any], Value]) -> None:
         self.compute, self.name, self.__doc__ = compute, compute.__name__, compute.__doc__
 
-    def __get__(self, estimator: Any, owner: Any = None) -> Value:
+    def __get__(self, estimator: Any, owner: type | None = None) -> Value:
         if estimator is None:
             return self  # type: ignore[return-value]
         state = estimator._fitted_state()
@@ -73,11 +77,11 @@ class fitted(Generic[Value]):
                 state.attributes[self.name] = _frozen(self.compute(estimator))
         return state.attributes[self.name]
 
-    def __set__(self, estimator: Any, value: Any) -> None:
+    def __set__(self, estimator: Any, value: object) -> None:
         raise AttributeError(f"{self.name} is read from the fitted model, and cannot be set.")
 
 
-def _frozen(value: Any) -> Any:
+def _frozen(value: object) -> object:
     if isinstance(value, list):
         return [_frozen(item) for item in value]
     if isinstance(value, np.ndarray | jax.Array):
@@ -91,6 +95,6 @@ def exact(total: Wide) -> Float[np.ndarray, "..."]:
     return np.add(np.asarray(total.high), np.asarray(total.low), dtype=np.float64)
 
 
-def log(probabilities: Any) -> Float[np.ndarray, "..."]:
+def log(probabilities: ArrayLike) -> Float[np.ndarray, "..."]:
     with np.errstate(divide="ignore"):
         return np.log(np.asarray(probabilities))

@@ -261,7 +261,8 @@ def test_a_marker_that_is_a_number_applies_to_parquet(tmp_path):
 def test_a_time_with_a_zone_is_read_in_utc(tmp_path):
     times = pd.to_datetime(["2023-04-06 01:30"] * 2).tz_localize("Asia/Tokyo")
     pd.DataFrame({"time": times}).to_parquet(tmp_path / "t.parquet")
-    program = "import sys; from jgen._tables.data import TableFiles; print(*TableFiles(sys.argv[1:], []).sample['time'].values)"
+    program = "import sys; from jgen._tables.data import TableFiles; "
+    program += "print(*TableFiles(sys.argv[1:], []).sample['time'].values)"
     command = [sys.executable, "-c", program, tmp_path / "t.parquet"]
     printed = subprocess.check_output(command, env=os.environ | {"TZ": "America/Lima"}, text=True)
     assert printed == "2023-04-05 16:30:00+00\n"
