@@ -31,6 +31,17 @@ class TableClassifier:
 
     `missing` are the texts that mean a missing cell, if not the usual ones. `imputed` says that the
     summary holds expected values in place of missing cells, which makes it unfit for merging.
+
+    `jgen.load` returns one. This example fits it as `jgen fit pets.csv --label pet` would, without the files:
+
+    >>> import pandas as pd
+    >>> from jgen._tables.cells import code
+    >>> from jgen._tables.fitting import fit_table
+    >>> rows = {"coat": code(["fur", "scales"]), "pet": code(["cat", "fish"])}
+    >>> table = fit_table([rows], "pet", {"coat": Reading("category")}, ModelOptions("naive-bayes"))
+    >>> frame = pd.DataFrame({"coat": ["fur"]})
+    >>> table.predict(frame).tolist(), table.predict_proba(frame).round(3).tolist()
+    (['cat'], [[0.667, 0.333]])
     """
 
     model: Classifier | LogisticClassifier
@@ -45,14 +56,30 @@ class TableClassifier:
     imputed: bool = False
 
     def predict(self, frame: IntoDataFrame) -> Shaped[np.ndarray, " n"]:
-        """The likeliest label of each row, as the text that the training table held."""
+        """The likeliest label of each row, as the text that the training table held.
+
+        Arguments:
+
+        - `frame`: a pandas, Polars or Arrow data frame that has the model's columns, in any order.
+        """
         return np.array(self.classes, object)[self.predict_log_proba(frame).argmax(1)]
 
     def predict_proba(self, frame: IntoDataFrame) -> Float[np.ndarray, "n k"]:
-        """A column for each of `classes`."""
+        """The probability of each of `classes`, for each row.
+
+        Arguments:
+
+        - `frame`: a pandas, Polars or Arrow data frame that has the model's columns, in any order.
+        """
         return np.exp(self.predict_log_proba(frame))
 
     def predict_log_proba(self, frame: IntoDataFrame) -> Float[np.ndarray, "n k"]:
+        """Log-probabilities, exact where the probabilities themselves underflow.
+
+        Arguments:
+
+        - `frame`: a pandas, Polars or Arrow data frame that has the model's columns, in any order.
+        """
         spelling = self.encoder.spelling(USUAL_MISSING if self.missing is None else self.missing)
         batch = read_frame(frame, self.encoder.read_as, spelling)
         for name, count in self.encoder.unseen(batch).items():

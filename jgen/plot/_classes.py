@@ -42,6 +42,22 @@ def decision_regions(
     """Where a Gaussian or logistic model of two columns predicts each class, paler where it is less sure.
 
     Each Gaussian class gets an ellipse at two standard deviations.
+
+    Arguments:
+
+    - `model`: the fitted model.
+    - `x`: the rows to mark, [n, 2]. Of more than 5,000, a sample is drawn.
+    - `y`: the true class of each row, [n], as integers from 0.
+    - `class_names`: a name for each class, in place of its number.
+    - `column_names`: the labels of the two axes. Left out, those of a data frame's columns, or x0 and x1.
+    - `ax`: the axes to draw on. Left out, those of a new figure.
+
+    >>> import jgen
+    >>> from matplotlib.figure import Figure
+    >>> x, y = np.array([[0, 0], [1, 2], [2, 1], [4, 4], [5, 6], [6, 5]]), [0, 0, 0, 1, 1, 1]
+    >>> model = jgen.fit(jgen.Gaussian("tied"), x, y, method="ml")
+    >>> decision_regions(model, x, y, column_names=["length", "depth"], ax=Figure().subplots()).get_xlabel()
+    'length'
     """
     gaussian = isinstance(model, Classifier) and isinstance(model.density, GaussianDensity)
     if not (gaussian or isinstance(model, LogisticClassifier)) or model.widths[0][1] != 2:
@@ -72,7 +88,23 @@ def projection(
     class_names: Sequence[object] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The rows on a tied Gaussian's two best discriminant directions, or histograms if it has only one."""
+    """The rows on a tied Gaussian's two best discriminant directions, or histograms if it has only one.
+
+    Arguments:
+
+    - `model`: a fitted `Gaussian("tied")` model of two or more classes.
+    - `x`: the rows to mark, [n, d]. Of more than 5,000, a sample is drawn.
+    - `y`: the true class of each row, [n], as integers from 0.
+    - `class_names`: a name for each class, in place of its number.
+    - `ax`: the axes to draw on. Left out, those of a new figure.
+
+    >>> import jgen
+    >>> from matplotlib.figure import Figure
+    >>> x, y = np.array([[0, 0], [1, 2], [2, 1], [4, 4], [5, 6], [6, 5]]), [0, 0, 0, 1, 1, 1]
+    >>> model = jgen.fit(jgen.Gaussian("tied"), x, y, method="ml")
+    >>> projection(model, x, y, ax=Figure().subplots()).get_xlabel()
+    'Discriminant'
+    """
     if not isinstance(model, Classifier) or not isinstance(model.density, TiedDensity) or model.num_classes < 2:
         raise ValueError('The discriminant projection needs a Gaussian("tied") model of two or more classes.')
     points, codes = _rows(model, x, y)

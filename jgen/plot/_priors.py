@@ -22,7 +22,19 @@ _MOST_WIDTHS = 3
 def prior_and_posterior(
     prior: Prior, posterior: Prior, *, outcome_names: Sequence[object] | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Two densities of a `Beta`, `Gamma` or `Normal`; for a `Dirichlet`, each outcome's mean and 95% interval."""
+    """Two densities of a `Beta`, `Gamma` or `Normal`; for a `Dirichlet`, each outcome's mean and 95% interval.
+
+    Arguments:
+
+    - `prior`: one distribution from `jgen.conjugate`, not a batch of them.
+    - `posterior`: another of the same type.
+    - `outcome_names`: for a `Dirichlet`, a name for each outcome, in place of its number.
+    - `ax`: the axes to draw on. Left out, those of a new figure.
+
+    >>> from matplotlib.figure import Figure
+    >>> prior_and_posterior(Beta(2, 2), Beta(9, 5), ax=Figure().subplots()).get_xlabel()
+    'Probability of a one'
+    """
     if type(prior) not in _UNKNOWNS or type(posterior) is not type(prior):
         raise TypeError(
             "prior and posterior must both be a Beta, a Dirichlet, a Gamma or a Normal, "

@@ -22,7 +22,19 @@ _MOST_NAMED, _MOST_COUNTED = 50, 30
 def confusion_matrix(
     y: ArrayLike, predicted: ArrayLike, *, class_names: Sequence[object] | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Counts of true against predicted classes, shaded by their share of the true class."""
+    """Counts of true against predicted classes, shaded by their share of the true class.
+
+    Arguments:
+
+    - `y`: the true class of each row, [n], as integers from 0.
+    - `predicted`: the predicted class of each row, [n].
+    - `class_names`: a name for each class. Left out, the classes are numbered up to the highest that occurs.
+    - `ax`: the axes to draw on. Left out, those of a new figure.
+
+    >>> from matplotlib.figure import Figure
+    >>> confusion_matrix([0, 0, 1, 1], [0, 1, 1, 1], class_names=["ham", "spam"], ax=Figure().subplots()).get_title()
+    'Accuracy 75.0%'
+    """
     if class_names is None:
         both = class_numbers(y, "y", None, None), class_numbers(predicted, "predicted", None, None)
         num_classes = 1 + int(np.concatenate(both).max(initial=0))
@@ -34,7 +46,19 @@ def confusion_matrix(
 
 
 def calibration(y: ArrayLike, probabilities: ArrayLike, *, bins: int = 10, ax: Axes | None = None) -> Axes:
-    """How often the predicted class is right, against the probability it was given."""
+    """How often the predicted class is right, against the probability it was given.
+
+    Arguments:
+
+    - `y`: the true class of each row, [n], as integers from 0.
+    - `probabilities`: each row's probability of each class, [n, k].
+    - `bins`: how many equal ranges of probability the rows are grouped into.
+    - `ax`: the axes to draw on. Left out, those of a new figure.
+
+    >>> from matplotlib.figure import Figure
+    >>> calibration([0, 0, 0, 1], [[0.75, 0.25]] * 4, ax=Figure().subplots()).get_title()
+    'Calibration error 0.000'
+    """
     return draw_calibration(Calibration.of(y, probabilities, bins), ax)
 
 

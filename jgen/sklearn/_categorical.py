@@ -25,8 +25,14 @@ _LEAST_ROOM = 16
 class CategoricalNB(Discrete):
     """Columns of codes 0, 1, …. NaN, −1 and, in a prediction, a code never seen are missing cells.
 
-    `min_categories` is the least number of levels, for all columns or for each. The other parameters are
-    those of `MultinomialNB`, except that `alpha` is a single number.
+    Arguments:
+
+    - `alpha`: the prior's pseudo-count, a single number. 0 is maximum likelihood.
+    - `force_alpha`: if false, an `alpha` below 1e-10 is raised to that, with a warning.
+    - `fit_prior`: if false, the classes are equally probable, whatever their frequencies.
+    - `class_prior`: class probabilities, [k], which override `fit_prior`.
+    - `min_categories`: the least number of levels, for all columns or for each.
+    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
 
     >>> CategoricalNB().fit([[0, 0], [1, 1]], ["a", "b"]).predict_proba([[0, 2]]).round(3).tolist()
     [[0.667, 0.333]]

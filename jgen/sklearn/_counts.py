@@ -112,9 +112,7 @@ class Counting(Discrete):
 class MultinomialNB(Counting):
     """Rows of counts, dense or sparse. NaN counts as nothing observed.
 
-    - `alpha`: the prior's pseudo-count, or one for each column. 0 is maximum likelihood.
-    - `fit_prior`, `class_prior`: class probabilities are the frequencies, uniform, or as given.
-    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
+    Arguments:
 
     >>> MultinomialNB().fit([[5, 1], [1, 5]], ["ham", "spam"]).predict_proba([[2, 0]]).round(3).tolist()
     [[0.9, 0.1]]
@@ -123,7 +121,12 @@ class MultinomialNB(Counting):
     _accepts_negative = False
 
     def predict_joint_log_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
-        """log p(x, class), without the multinomial coefficient."""
+        """log p(x, class), without the multinomial coefficient.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._evaluate(scores.log_joint_of_tokens, X)
 
     def _family(self, alpha: PseudoCount) -> Family:
@@ -133,8 +136,18 @@ class MultinomialNB(Counting):
 class ComplementNB(Counting):
     """Scores each class by the counts of all the others, which suits unbalanced text.
 
-    `norm` makes each class's weights sum to 1. As in scikit-learn, class probabilities play no part in a
-    prediction: `fit_prior` and `class_prior` only set `class_log_prior_`.
+    Rows are counts, dense or sparse. As in scikit-learn, class probabilities play no part in a prediction.
+
+    Arguments:
+
+    - `alpha`: the prior's pseudo-count, or one for each column. 0 is maximum likelihood.
+    - `force_alpha`: if false, an `alpha` below 1e-10 is raised to that, with a warning.
+    - `fit_prior`: if false, `class_log_prior_` is uniform.
+    - `class_prior`: class probabilities, [k], for `class_log_prior_`.
+    - `norm`: whether each class's weights are scaled to sum to 1.
+
+    >>> ComplementNB().fit([[5, 1], [1, 5]], ["ham", "spam"]).predict_proba([[2, 0]]).round(3).tolist()
+    [[0.9, 0.1]]
     """
 
     _accepts_negative = False
@@ -153,7 +166,12 @@ class ComplementNB(Counting):
         self.norm = norm
 
     def predict_joint_log_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
-        """`X @ feature_log_prob_.T`."""
+        """`X @ feature_log_prob_.T`.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._evaluate(outputs.log_likelihood, X)
 
     @fitted
@@ -182,8 +200,17 @@ class ComplementNB(Counting):
 class BernoulliNB(Counting):
     """Yes-or-no columns, dense or sparse. NaN is a missing cell.
 
-    A cell is 1 where it exceeds `binarize`. With `binarize=None` it must be 0 or 1 already. The other
-    parameters are those of `MultinomialNB`.
+    Arguments:
+
+    - `alpha`: the prior's pseudo-count, or one for each column. 0 is maximum likelihood.
+    - `force_alpha`: if false, an `alpha` below 1e-10 is raised to that, with a warning.
+    - `binarize`: a cell is 1 where it exceeds this. With None it must be 0 or 1 already.
+    - `fit_prior`: if false, the classes are equally probable, whatever their frequencies.
+    - `class_prior`: class probabilities, [k], which override `fit_prior`.
+    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
+
+    >>> BernoulliNB().fit([[1, 0], [0, 1]], ["ham", "spam"]).predict_proba([[1, 0]]).round(3).tolist()
+    [[0.8, 0.2]]
     """
 
     _statistic = "ones"

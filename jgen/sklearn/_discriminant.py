@@ -82,13 +82,17 @@ class Discriminant(Generative):
 class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discriminant):
     """Gaussian classes that share one covariance. NaN is a missing cell.
 
-    - `shrinkage`: `"auto"` for the default prior, or a number s for (1 − s) C + s × mean variance × I.
-    - `priors`: class probabilities, in place of the frequencies.
-    - `n_components`: how many discriminant directions `transform` keeps.
-    - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under
-      the default prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
+    Arguments:
 
-    `solver` has no effect, and `covariance_` is there whatever `store_covariance` says.
+    - `solver`: `"svd"`, `"lsqr"` or `"eigen"`. It has no effect.
+    - `shrinkage`: `"auto"` for the default prior, or a number s for (1 − s) C + s × mean variance × I.
+    - `priors`: class probabilities, [k], in place of the frequencies.
+    - `n_components`: how many discriminant directions `transform` keeps. Left out, all.
+    - `store_covariance`: has no effect: `covariance_` is always there.
+    - `tol`: must keep its default, as the test of rank follows the precision.
+    - `covariance_estimator`: must be None. Use `shrinkage`.
+    - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under the default
+      prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
 
     >>> lda = LinearDiscriminantAnalysis().fit([[0], [1], [2], [4], [5], [6]], list("aaabbb"))
     >>> lda.predict([[2.5], [3.5]]).tolist(), lda.coef_.round(3).tolist()
@@ -112,11 +116,21 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         self.method = method
 
     def decision_function(self, X: MatrixLike) -> Float[np.ndarray, "n ..."]:
-        """`X @ coef_.T + intercept_`. For two classes, the log-odds of the second."""
+        """`X @ coef_.T + intercept_`. For two classes, the log-odds of the second.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._decision(scores.linear_discriminants, X)
 
     def transform(self, X: MatrixLike) -> Float[np.ndarray, "n r"]:
-        """The rows on Fisher's discriminant directions, best first."""
+        """The rows on Fisher's discriminant directions, best first.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._evaluate(outputs.projected, X, self._projection)[:, : self._n_features_out]
 
     @fitted
@@ -174,8 +188,21 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 class QuadraticDiscriminantAnalysis(Discriminant):
     """Gaussian classes, each with its own covariance. NaN is a missing cell.
 
-    `reg_param` r replaces each covariance C with (1 − r) C + r I. The other parameters are those of
-    `LinearDiscriminantAnalysis`.
+    Arguments:
+
+    - `solver`: `"svd"`, `"lsqr"` or `"eigen"`. It has no effect.
+    - `shrinkage`: `"auto"` for the default prior, or a number s for (1 − s) C + s × mean variance × I.
+    - `priors`: class probabilities, [k], in place of the frequencies.
+    - `reg_param`: a number r that replaces each covariance C with (1 − r) C + r I.
+    - `store_covariance`: has no effect: `covariance_` is always there.
+    - `tol`: must keep its default, as the test of rank follows the precision.
+    - `covariance_estimator`: must be None. Use `shrinkage`.
+    - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under the default
+      prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
+
+    >>> qda = QuadraticDiscriminantAnalysis().fit([[-1], [0], [1], [-9], [0], [9]], ["narrow"] * 3 + ["wide"] * 3)
+    >>> qda.predict([[0.5], [5.0]]).tolist()
+    ['narrow', 'wide']
     """
 
     def __init__(
@@ -195,7 +222,12 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         self.method = method
 
     def decision_function(self, X: MatrixLike) -> Float[np.ndarray, "n ..."]:
-        """log p(x, class), less the powers of 2π. For two classes, the log-odds of the second."""
+        """log p(x, class), less the powers of 2π. For two classes, the log-odds of the second.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._decision(scores.quadratic_discriminants, X)
 
     @fitted

@@ -52,16 +52,31 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
     _state: State
 
     def predict(self, X: MatrixLike) -> Shaped[np.ndarray, " n"]:
-        """The likeliest class of each row."""
+        """The likeliest class of each row.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         codes = self._evaluate(outputs.labels, X, writable=False)
         return self.classes_.take(codes)
 
     def predict_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
-        """The probability of each of `classes_`."""
+        """The probability of each of `classes_`.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._evaluate(outputs.probabilities, X)
 
     def predict_log_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
-        """Log-probabilities, exact where the probabilities themselves underflow."""
+        """Log-probabilities, exact where the probabilities themselves underflow.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._evaluate(outputs.log_probabilities, X)
 
     @fitted

@@ -36,11 +36,13 @@ def methods_for(method: Any, shrinkage: float | str | None = None) -> tuple[Meth
 class GaussianNB(NaiveBayes):
     """Independent Gaussian columns. NaN is a missing cell.
 
-    - `priors`: class probabilities, in place of the frequencies.
-    - `var_smoothing`: adds this share of the largest column variance to every variance. By default nothing
-      is added, so that one column's units never blur another.
-    - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under
-      the default prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
+    Arguments:
+
+    - `priors`: class probabilities, [k], in place of the frequencies.
+    - `var_smoothing`: adds this share of the largest column variance to every variance. By default nothing is added, so
+      that one column's units never blur another.
+    - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under the default
+      prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
 
     >>> GaussianNB().fit([[0], [1], [2], [4], [5], [6]], list("aaabbb")).predict_proba([[3.25]]).round(3).tolist()
     [[0.182, 0.818]]

@@ -29,7 +29,14 @@ from jgen.sklearn._state import Recipe, State, exact, fitted
 
 class Generative(Estimator):
     def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit from scratch. A weight counts its row that many times."""
+        """Fit from scratch.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], as an array or a data frame. The class says what else it takes, such as sparse rows.
+        - `y`: the class of each row, [n]: labels of any one type that can be sorted.
+        - `sample_weight`: how many times each row counts, [n], or one number for all.
+        """
         with self._all_or_nothing():
             x = self._read(X, reset=True)
             batch = self._labelled(x, y, sample_weight)
@@ -44,9 +51,21 @@ class Generative(Estimator):
         classes: ArrayLike | Set[object] | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Add rows, with the same result as one `fit` of them all. The first call must list all `classes`.
+        """Add rows, with the same result as one `fit` of them all.
 
         The first batch sets the precision. A batch that fails changes nothing.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        - `y`: the class of each row, [n]: labels of any one type that can be sorted.
+        - `classes`: all the classes that will occur. The first call must pass them.
+        - `sample_weight`: how many times each row counts, [n], or one number for all.
+
+        >>> from jgen.sklearn import MultinomialNB
+        >>> model = MultinomialNB().partial_fit([[5, 1], [1, 5]], ["ham", "spam"], classes=["ham", "spam"])
+        >>> model.partial_fit([[4, 0], [3, 1]], ["ham", "ham"]).class_count_.tolist()
+        [3.0, 1.0]
         """
         with self._all_or_nothing():
             earlier = self._state.summary if self.__sklearn_is_fitted__() else None
@@ -102,7 +121,12 @@ class Generative(Estimator):
 
 class NaiveBayes(Generative):
     def predict_joint_log_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
-        """log p(x, class)."""
+        """log p(x, class).
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._evaluate(scores.log_joint, X)
 
 

@@ -31,13 +31,25 @@ class ConvergenceWarning(sklearn.exceptions.ConvergenceWarning, logistic.Converg
 class LogisticRegression(Estimator):
     """Binary or multinomial logistic regression, dense or sparse. Columns need no scaling.
 
-    - `alpha`: the strength of the penalty, 0 for none. Or `C`, which is 1 / `alpha`.
-    - `l1_ratio`: the share of the penalty that is L1. `penalty` may also name it.
-    - `class_weight`: `"balanced"`, or a dict from class to a factor on the weights of its rows.
-    - `tol`, `max_iter`: left out, the fit runs to the optimum that the precision allows.
+    `converged_` says whether the optimum was reached.
 
-    `solver`, `dual` and `random_state` choose among ways to the same optimum, and have no effect.
-    `converged_` says whether it was reached.
+    Arguments:
+
+    - `penalty`: `"l1"`, `"l2"` or None override `l1_ratio`, and `"elasticnet"` follows it.
+    - `alpha`: the strength of the penalty, 0 for none.
+    - `C`: 1 / `alpha`. Pass only one of the two.
+    - `l1_ratio`: the share of the penalty that is L1.
+    - `dual`: has no effect.
+    - `tol`: the tolerance at which the fit stops. Left out, it runs to the optimum that the precision allows.
+    - `fit_intercept`: whether the scores have an intercept.
+    - `intercept_scaling`: must be 1, as the intercept is never penalised.
+    - `class_weight`: `"balanced"`, or a dict from class to a factor on the weights of its rows.
+    - `random_state`: has no effect.
+    - `solver`: `"auto"` or any of scikit-learn's. All lead to the same optimum, so it has no effect.
+    - `max_iter`: the most steps to take.
+    - `verbose`: if not 0, a fit that converges prints how it ended.
+    - `warm_start`: must be false, as every fit starts from the discriminant solution.
+    - `n_jobs`: has no effect but a warning, as a fit uses every core.
 
     >>> model = LogisticRegression(C=np.inf).fit([[0], [0], [0], [1], [1], [1]], [-1, -1, 1, -1, 1, 1])
     >>> model.predict_proba([[1]]).round(3).tolist()
@@ -73,7 +85,14 @@ class LogisticRegression(Estimator):
         self.verbose, self.warm_start, self.n_jobs, self.alpha = verbose, warm_start, n_jobs, alpha
 
     def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit from scratch. A weight counts its row that many times."""
+        """Fit from scratch.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], as an array, a data frame or a sparse matrix.
+        - `y`: the class of each row, [n]: labels of any one type that can be sorted.
+        - `sample_weight`: how many times each row counts, [n], or one number for all.
+        """
         options = self._options()
         with self._all_or_nothing():
             x = self._read(X, reset=True)
@@ -95,7 +114,12 @@ class LogisticRegression(Estimator):
         return self
 
     def decision_function(self, X: MatrixLike) -> Float[np.ndarray, "n ..."]:
-        """`X @ coef_.T + intercept_`. For two classes, the log-odds of the second."""
+        """`X @ coef_.T + intercept_`. For two classes, the log-odds of the second.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._decision(outputs.logits, X)
 
     @fitted

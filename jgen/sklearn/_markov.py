@@ -31,12 +31,16 @@ _COMBINING = regex.compile(r"\P{NFC_Quick_Check=Yes}")
 class MarkovClassifier(Encoded):
     """Classifies strings, lists of tokens, or the rows of a matrix of tokens.
 
-    - `order`: how many symbols before it each symbol depends on.
-    - `alphabet`: all the symbols. Left out, it is those of the training rows.
-    - `gap`: the token for padding or an unknown symbol. No step is counted across it. None, NaN and, in a
-      prediction, a symbol outside the alphabet are gaps too. Pass `gap=None` if −1 is a real symbol.
+    Arguments:
 
-    The other parameters are those of `MultinomialNB`.
+    - `order`: how many symbols before it each symbol depends on.
+    - `alpha`: the prior's pseudo-count, a single number. 0 is maximum likelihood.
+    - `alphabet`: all the symbols. Left out, it is those of the training rows.
+    - `gap`: the token for padding or an unknown symbol. No step is counted across it. None, NaN and, in a prediction, a
+      symbol outside the alphabet are gaps too. Pass `gap=None` if −1 is a real symbol.
+    - `fit_prior`: if false, the classes are equally probable, whatever their frequencies.
+    - `class_prior`: class probabilities, [k], which override `fit_prior`.
+    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
 
     >>> MarkovClassifier().fit(["ababab", "aaabbb"], ["zigzag", "runs"]).predict(["baba", "bbaa"]).tolist()
     ['zigzag', 'runs']

@@ -31,12 +31,18 @@ class MixedNB(Encoded):
     Each column gets a family from its type and contents; `kinds_` says which. Missing cells, and levels or
     words never seen, are skipped. A column that looks like an identifier is left out, with a warning.
 
-    - `kinds`: overrides, from a column's name or position in an array to `"number"` (Gaussian), `"count"`
-      (Poisson), `"category"`, `"text"` (word counts), `"sequence"` or `"tokens"` (Markov), or `"ignore"`.
-    - `order`: that of the Markov chains.
+    In `partial_fit`, the first batch settles the kinds, except that a column of numbers is a category for as long as
+    it has just two values.
 
-    The other parameters are those of `MultinomialNB`. In `partial_fit`, the first batch settles the kinds,
-    except that a column of numbers is a category for as long as it has just two values.
+    Arguments:
+
+    - `kinds`: overrides, from a column's name or position in an array to `"number"` (Gaussian), `"count"` (Poisson),
+      `"category"`, `"text"` (word counts), `"sequence"` or `"tokens"` (Markov), or `"ignore"`.
+    - `alpha`: the prior's pseudo-count, a single number. 0 is maximum likelihood.
+    - `order`: that of the Markov chains.
+    - `fit_prior`: if false, the classes are equally probable, whatever their frequencies.
+    - `class_prior`: class probabilities, [k], which override `fit_prior`.
+    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
 
     >>> import pandas as pd
     >>> frame = pd.DataFrame({"mass": [1.0, 2.5, None, 9.0], "coat": ["fur", "fur", "scales", "scales"]})
