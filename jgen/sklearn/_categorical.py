@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
+
 import jax
 import numpy as np
 from jaxtyping import Float, Int
@@ -22,6 +24,7 @@ from jgen.sklearn._state import Recipe, State, exact, fitted, log
 _LEAST_ROOM = 16
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class CategoricalNB(Discrete):
     """Columns of codes 0, 1, …. NaN, −1 and, in a prediction, a code never seen are missing cells.
 
@@ -40,22 +43,9 @@ class CategoricalNB(Discrete):
 
     _accepts_negative, _alpha_by_column = False, False
 
-    n_categories_: Int[np.ndarray, " d"]
-
-    def __init__(
-        self,
-        *,
-        alpha: float = 1.0,
-        force_alpha: bool = True,
-        fit_prior: bool = True,
-        class_prior: ArrayLike | None = None,
-        min_categories: ArrayLike | None = None,
-        method: str = "mean",
-    ) -> None:
-        super().__init__(
-            alpha=alpha, force_alpha=force_alpha, fit_prior=fit_prior, class_prior=class_prior, method=method
-        )
-        self.min_categories = min_categories
+    alpha: float = 1.0
+    min_categories: ArrayLike | None = None
+    n_categories_: Int[np.ndarray, " d"] = field(init=False)
 
     @fitted
     def category_count_(self) -> list[Float[np.ndarray, "k _"]]:

@@ -7,6 +7,7 @@ import functools
 import numbers
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias, get_args
 
 import numpy as np
@@ -32,20 +33,15 @@ PseudoCount: TypeAlias = float | Float[np.ndarray, " d"]
 _SMALLEST_ALPHA = 1e-10
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Discrete(NaiveBayes):
     _alpha_by_column: ClassVar[bool] = True
 
-    def __init__(
-        self,
-        *,
-        alpha: ArrayLike = 1.0,
-        force_alpha: bool = True,
-        fit_prior: bool = True,
-        class_prior: ArrayLike | None = None,
-        method: str = "mean",
-    ) -> None:
-        self.alpha, self.force_alpha, self.fit_prior, self.class_prior = alpha, force_alpha, fit_prior, class_prior
-        self.method = method
+    alpha: ArrayLike = 1.0
+    force_alpha: bool = True
+    fit_prior: bool = True
+    class_prior: ArrayLike | None = None
+    method: str = "mean"
 
     @fitted
     def class_log_prior_(self) -> Float[np.ndarray, " k"]:
@@ -133,6 +129,7 @@ class MultinomialNB(Counting):
         return family_of(Multinomial, alpha)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ComplementNB(Counting):
     """Scores each class by the counts of all the others, which suits unbalanced text.
 
@@ -151,19 +148,9 @@ class ComplementNB(Counting):
     """
 
     _accepts_negative = False
-    method = "mean"
 
-    def __init__(
-        self,
-        *,
-        alpha: ArrayLike = 1.0,
-        force_alpha: bool = True,
-        fit_prior: bool = True,
-        class_prior: ArrayLike | None = None,
-        norm: bool = False,
-    ) -> None:
-        self.alpha, self.force_alpha, self.fit_prior, self.class_prior = alpha, force_alpha, fit_prior, class_prior
-        self.norm = norm
+    norm: bool = False
+    method: str = field(default="mean", init=False)
 
     def predict_joint_log_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
         """`X @ feature_log_prob_.T`.
@@ -197,6 +184,7 @@ class ComplementNB(Counting):
         return recipe._replace(class_prior=np.full(len(self.classes_), 1 / len(self.classes_)))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class BernoulliNB(Counting):
     """Yes-or-no columns, dense or sparse. NaN is a missing cell.
 
@@ -215,20 +203,7 @@ class BernoulliNB(Counting):
 
     _statistic = "ones"
 
-    def __init__(
-        self,
-        *,
-        alpha: ArrayLike = 1.0,
-        force_alpha: bool = True,
-        binarize: float | None = 0.0,
-        fit_prior: bool = True,
-        class_prior: ArrayLike | None = None,
-        method: str = "mean",
-    ) -> None:
-        super().__init__(
-            alpha=alpha, force_alpha=force_alpha, fit_prior=fit_prior, class_prior=class_prior, method=method
-        )
-        self.binarize = binarize
+    binarize: float | None = 0.0
 
     def _family(self, alpha: PseudoCount) -> Family:
         if not isinstance(self.binarize, numbers.Real | None):

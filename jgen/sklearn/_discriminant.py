@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import jax
@@ -79,6 +80,7 @@ class Discriminant(Generative):
         return None
 
 
+@dataclass(eq=False, repr=False)
 class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discriminant):
     """Gaussian classes that share one covariance. NaN is a missing cell.
 
@@ -99,21 +101,15 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     (['a', 'b'], [[6.0]])
     """
 
-    def __init__(
-        self,
-        solver: str = "svd",
-        shrinkage: float | str | None = None,
-        priors: ArrayLike | None = None,
-        n_components: int | None = None,
-        store_covariance: bool = False,
-        tol: float = _TOL,
-        covariance_estimator: None = None,
-        *,
-        method: str = "auto",
-    ) -> None:
-        self.solver, self.shrinkage, self.priors, self.n_components = solver, shrinkage, priors, n_components
-        self.store_covariance, self.tol, self.covariance_estimator = store_covariance, tol, covariance_estimator
-        self.method = method
+    solver: str = "svd"
+    shrinkage: float | str | None = None
+    priors: ArrayLike | None = None
+    n_components: int | None = None
+    store_covariance: bool = False
+    tol: float = _TOL
+    covariance_estimator: None = None
+    _: KW_ONLY
+    method: str = "auto"
 
     def decision_function(self, X: MatrixLike) -> Float[np.ndarray, "n ..."]:
         """`X @ coef_.T + intercept_`. For two classes, the log-odds of the second.
@@ -185,6 +181,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         return tags
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class QuadraticDiscriminantAnalysis(Discriminant):
     """Gaussian classes, each with its own covariance. NaN is a missing cell.
 
@@ -205,21 +202,14 @@ class QuadraticDiscriminantAnalysis(Discriminant):
     ['narrow', 'wide']
     """
 
-    def __init__(
-        self,
-        *,
-        solver: str = "svd",
-        shrinkage: float | str | None = None,
-        priors: ArrayLike | None = None,
-        reg_param: float = 0.0,
-        store_covariance: bool = False,
-        tol: float = _TOL,
-        covariance_estimator: None = None,
-        method: str = "auto",
-    ) -> None:
-        self.solver, self.shrinkage, self.priors, self.reg_param = solver, shrinkage, priors, reg_param
-        self.store_covariance, self.tol, self.covariance_estimator = store_covariance, tol, covariance_estimator
-        self.method = method
+    solver: str = "svd"
+    shrinkage: float | str | None = None
+    priors: ArrayLike | None = None
+    reg_param: float = 0.0
+    store_covariance: bool = False
+    tol: float = _TOL
+    covariance_estimator: None = None
+    method: str = "auto"
 
     def decision_function(self, X: MatrixLike) -> Float[np.ndarray, "n ..."]:
         """log p(x, class), less the powers of 2π. For two classes, the log-odds of the second.

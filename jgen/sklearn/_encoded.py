@@ -57,7 +57,6 @@ class Encoded(Discrete):
     """`_read` returns a `RawColumns`, and with `reset` it sets `_encoder` to one that has seen no rows."""
 
     _alpha_by_column = False
-    force_alpha = True
 
     _encoder: Encoder
     _state: EncodedState

@@ -41,7 +41,10 @@ class LabelledRows(NamedTuple):
 
 
 class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
-    """The core checks the values of X as it reads them, so nothing here makes a pass over X."""
+    """The core checks the values of X as it reads them, so nothing here makes a pass over X.
+
+    Subclasses declare their parameters as dataclass fields, and keep scikit-learn's `repr` and comparison by identity.
+    """
 
     _accepts_sparse: ClassVar[bool] = False
     _accepts_nan: ClassVar[bool] = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import dataclass
 from typing import Any, get_args
 
 import jax
@@ -33,6 +34,7 @@ def methods_for(method: Any, shrinkage: float | str | None = None) -> tuple[Meth
     return ("mean",) if method == "auto" else (method,)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GaussianNB(NaiveBayes):
     """Independent Gaussian columns. NaN is a missing cell.
 
@@ -48,10 +50,9 @@ class GaussianNB(NaiveBayes):
     [[0.182, 0.818]]
     """
 
-    def __init__(
-        self, *, priors: ArrayLike | None = None, var_smoothing: float | None = None, method: str = "auto"
-    ) -> None:
-        self.priors, self.var_smoothing, self.method = priors, var_smoothing, method
+    priors: ArrayLike | None = None
+    var_smoothing: float | None = None
+    method: str = "auto"
 
     @fitted
     def theta_(self) -> Float[np.ndarray, "k d"]:

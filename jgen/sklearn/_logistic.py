@@ -6,6 +6,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import jax
@@ -28,6 +29,7 @@ class ConvergenceWarning(sklearn.exceptions.ConvergenceWarning, logistic.Converg
     """Matches a filter for either library's warning."""
 
 
+@dataclass(eq=False, repr=False)
 class LogisticRegression(Estimator):
     """Binary or multinomial logistic regression, dense or sparse. Columns need no scaling.
 
@@ -57,32 +59,24 @@ class LogisticRegression(Estimator):
     """
 
     _accepts_sparse, _accepts_nan = True, False
-    # Estimators pickled by 0.1.0 have no `alpha` of their own.
-    alpha = 1.0
 
-    def __init__(
-        self,
-        penalty: str | None = "deprecated",
-        *,
-        alpha: float = 1.0,
-        C: float = 1.0,
-        l1_ratio: float | None = 0.0,
-        dual: bool = False,
-        tol: float | None = None,
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: Mapping[Any, float] | str | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        solver: str = "lbfgs",
-        max_iter: int | None = None,
-        verbose: int = 0,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.penalty, self.C, self.l1_ratio, self.dual, self.tol = penalty, C, l1_ratio, dual, tol
-        self.fit_intercept, self.intercept_scaling, self.class_weight = fit_intercept, intercept_scaling, class_weight
-        self.random_state, self.solver, self.max_iter = random_state, solver, max_iter
-        self.verbose, self.warm_start, self.n_jobs, self.alpha = verbose, warm_start, n_jobs, alpha
+    penalty: str | None = "deprecated"
+    _: KW_ONLY
+    # Estimators pickled by 0.1.0 have no `alpha`, and take this default.
+    alpha: float = 1.0
+    C: float = 1.0
+    l1_ratio: float | None = 0.0
+    dual: bool = False
+    tol: float | None = None
+    fit_intercept: bool = True
+    intercept_scaling: float = 1
+    class_weight: Mapping[Any, float] | str | None = None
+    random_state: int | np.random.RandomState | None = None
+    solver: str = "lbfgs"
+    max_iter: int | None = None
+    verbose: int = 0
+    warm_start: bool = False
+    n_jobs: int | None = None
 
     def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit from scratch.

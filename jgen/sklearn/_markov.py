@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import groupby
 from typing import Any
 
@@ -10,7 +11,6 @@ import narwhals as nw
 import numpy as np
 import regex
 from jaxtyping import Bool, Float, Shaped
-from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from jgen._numerics.errors import DataError
@@ -28,6 +28,7 @@ _COLUMN = "X"
 _COMBINING = regex.compile(r"\P{NFC_Quick_Check=Yes}")
 
 
+@dataclass(eq=False, repr=False)
 class MarkovClassifier(Encoded):
     """Classifies strings, lists of tokens, or the rows of a matrix of tokens.
 
@@ -46,19 +47,12 @@ class MarkovClassifier(Encoded):
     ['zigzag', 'runs']
     """
 
-    def __init__(
-        self,
-        order: int = 1,
-        *,
-        alpha: float = 1.0,
-        alphabet: Iterable[object] | None = None,
-        gap: object = -1,
-        fit_prior: bool = True,
-        class_prior: ArrayLike | None = None,
-        method: str = "mean",
-    ) -> None:
-        self.order, self.alpha, self.alphabet, self.gap = order, alpha, alphabet, gap
-        self.fit_prior, self.class_prior, self.method = fit_prior, class_prior, method
+    order: int = 1
+    _: KW_ONLY
+    alpha: float = 1.0
+    alphabet: Iterable[object] | None = None
+    gap: object = -1
+    force_alpha: bool = field(default=True, init=False)
 
     @fitted
     def symbols_(self) -> Shaped[np.ndarray, " s"]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import date
 from typing import Any
 
@@ -25,6 +26,7 @@ from jgen.sklearn._labels import Classes
 _MOST_WARNINGS = 5
 
 
+@dataclass(eq=False, repr=False)
 class MixedNB(Encoded):
     """Takes a pandas, Polars or Arrow frame as it comes, and matches its columns by name.
 
@@ -50,20 +52,12 @@ class MixedNB(Encoded):
     {'mass': 'number', 'coat': 'category'}
     """
 
-    kinds_: dict[str, Kind]
-
-    def __init__(
-        self,
-        kinds: Mapping[Any, str] | None = None,
-        *,
-        alpha: float = 1.0,
-        order: int = 1,
-        fit_prior: bool = True,
-        class_prior: ArrayLike | None = None,
-        method: str = "mean",
-    ) -> None:
-        self.kinds, self.alpha, self.order = kinds, alpha, order
-        self.fit_prior, self.class_prior, self.method = fit_prior, class_prior, method
+    kinds: Mapping[Any, str] | None = None
+    _: KW_ONLY
+    alpha: float = 1.0
+    order: int = 1
+    force_alpha: bool = field(default=True, init=False)
+    kinds_: dict[str, Kind] = field(init=False)
 
     def _read(self, X: MatrixLike, *, reset: bool) -> RawColumns:
         if not nw.dependencies.is_into_dataframe(X):
