@@ -5,19 +5,20 @@ import os
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+
+from typer.core import TyperArgument, TyperOption
 
 _PATHS = ("output", "plot", "model_file", "models")
 
 
-def read_run(path: str, parameters: Sequence[Any]) -> dict[str, Any]:
+def read_run(path: str, parameters: Sequence[TyperArgument | TyperOption]) -> dict[str, str | list[str]]:
     """The file's values, as defaults for `parameters`. Paths are relative to the file."""
     try:
         run = tomllib.loads(Path(path).read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
     by_key = {_key(parameter): parameter for parameter in parameters}
-    defaults = {}
+    defaults: dict[str, str | list[str]] = {}
     for key, value in run.items():
         if key not in by_key:
             close = difflib.get_close_matches(key, by_key, 1)
@@ -26,20 +27,17 @@ def read_run(path: str, parameters: Sequence[Any]) -> dict[str, Any]:
         parameter = by_key[key]
         several = parameter.multiple or parameter.nargs == -1
         values = value if several and isinstance(value, list) else [value]
-        if any(isinstance(own, list | dict) for own in values):
+        if any(isinstance(item, list | dict) for item in values):
             raise ValueError(f"In {path}, {key} must be {'a value or a list of values' if several else 'one value'}.")
         # As text, they are checked and converted just as flags are.
-        texts = [_located(parameter.name, str(own), os.path.dirname(path)) for own in values]
+        texts = [_located(parameter.name, str(item), os.path.dirname(path)) for item in values]
         defaults[parameter.name] = texts if several else texts[0]
     return defaults
 
 
-def _key(parameter: Any) -> str:
-    return (
-        parameter.opts[0].removeprefix("--")
-        if parameter.opts[0].startswith("--")
-        else parameter.name.removesuffix("_file")
-    )
+def _key(parameter: TyperArgument | TyperOption) -> str:
+    flag = parameter.opts[0]
+    return flag.removeprefix("--") if flag.startswith("--") else parameter.name.removesuffix("_file")
 
 
 def _located(name: str, value: str, folder: str) -> str:

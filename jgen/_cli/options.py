@@ -1,8 +1,10 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options of the commands."""
 
 from typing import Annotated
 
 from typer import Argument, Option
+
+_MODELS = "lda, qda, naive-bayes, logistic or markov"
 
 
 def _columns(flag: str, text: str) -> object:
@@ -10,24 +12,30 @@ def _columns(flag: str, text: str) -> object:
 
 
 Data = Annotated[
-    list[str],
-    Argument(metavar="DATA", help="CSV, TSV (also .gz or .zst), Parquet or .npy files, folders or globs."),
+    list[str], Argument(metavar="DATA", help="CSV, TSV (also .gz or .zst), Parquet or .npy files, folders or globs.")
 ]
 ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file that fit or merge wrote.")]
+ModelFiles = Annotated[list[str], Argument(metavar="MODEL", help="Files that fit or merge wrote.")]
 Label = Annotated[str, _columns("--label", "The column to predict. For .npy data: its number, or a .npy file.")]
+Truth = Annotated[str | None, _columns("--label", "The truth, if named otherwise than in fit.")]
+Predictions = Annotated[
+    str | None, Option("--output", "-o", metavar="FILE", help="A .csv or .parquet file, in place of standard output.")
+]
 NewModel = Annotated[str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")]
 Json = Annotated[bool, Option("--json/--no-json", help="Print JSON instead of tables.", show_default=False)]
 Plot = Annotated[str | None, Option("--plot", metavar="FILE", help="Draw the result in a .png, .svg or .pdf file.")]
 
 Ignore = Annotated[list[str] | None, _columns("--ignore", "Leave a column out. Repeat these options for more columns.")]
-Number = Annotated[list[str] | None, _columns("--number", "Read a column as measurements.")]
-Count = Annotated[list[str] | None, _columns("--count", "Read a column as Poisson counts.")]
-Category = Annotated[list[str] | None, _columns("--category", "Read a column as categories.")]
-Text = Annotated[list[str] | None, _columns("--text", "Read a column as free text, by counting its words.")]
-Sequence = Annotated[list[str] | None, _columns("--sequence", "Read a column as sequences of characters.")]
-Tokens = Annotated[list[str] | None, _columns("--tokens", "Read a column as sequences of words.")]
+AsNumber = Annotated[list[str] | None, _columns("--number", "Read a column as measurements.")]
+AsCount = Annotated[list[str] | None, _columns("--count", "Read a column as Poisson counts.")]
+AsCategory = Annotated[list[str] | None, _columns("--category", "Read a column as categories.")]
+AsText = Annotated[list[str] | None, _columns("--text", "Read a column as free text, by counting its words.")]
+AsSequence = Annotated[list[str] | None, _columns("--sequence", "Read a column as sequences of characters.")]
+AsTokens = Annotated[list[str] | None, _columns("--tokens", "Read a column as sequences of words.")]
 
-Method = Annotated[str, Option("--method", metavar="NAME", help="The estimate: ml, map, mean or predictive.")]
+OneModel = Annotated[str | None, Option("--model", metavar="NAME", help=f"{_MODELS}. By default, one that suits.")]
+SomeModels = Annotated[list[str] | None, Option("--model", metavar="NAME", help=f"Only these, repeated: {_MODELS}.")]
+MethodName = Annotated[str, Option("--method", metavar="NAME", help="The estimate: ml, map, mean or predictive.")]
 Alpha = Annotated[float, Option("--alpha", help="The prior's pseudo-count of each level, word or symbol.")]
 Order = Annotated[int, Option("--order", min=0, help="How many earlier symbols a Markov chain looks at.")]
 L2 = Annotated[float, Option("--l2", min=0, help="The penalty of logistic regression.")]

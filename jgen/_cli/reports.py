@@ -6,18 +6,18 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from jgen._cli.text import counted, printable, shortened
-from jgen._tables.assessment import Scores
+from jgen._tables.assessment import Assessment
 from jgen._tables.classifier import TableClassifier
 from jgen._tables.contrasts import contrasts
 from jgen._tables.encoder import Encoder
 from jgen._tables.kinds import Reading
 from jgen._tables.levels import look_alikes
 
-Results = Mapping[str, tuple[Scores, float]]
+Results = Mapping[str, tuple[Assessment, float]]
 
 _VALUES = {"category": "level", "text": "word", "sequence": "symbol", "tokens": "symbol"}
 _MOST_LINES, _MOST_CONTRASTS, _MOST_IN_MATRIX, _MOST_NOTES = 40, 15, 12, 5
@@ -37,7 +37,7 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 
 def model(table: TableClassifier, readings: Mapping[str, Reading], gaps: Mapping[str, int] | None = None) -> None:
     rows, classes = sum(table.class_rows), counted(len(table.classes), "class")
-    line(f"{table.recipe.name} for {table.label!r}: {counted(rows, 'row')}, {classes}")
+    line(f"{table.options.name} for {table.label!r}: {counted(rows, 'row')}, {classes}")
     _columns(readings, table.encoder, gaps or {})
     counts = zip(table.classes, table.class_rows, strict=True)
     _table(["Class", ">Rows", ">Share"], [(name, f"{count:,}", f"{count / rows:.1%}") for name, count in counts])
@@ -49,35 +49,31 @@ def model(table: TableClassifier, readings: Mapping[str, Reading], gaps: Mapping
 def differences(table: TableClassifier) -> None:
     ranked, signs = contrasts(table)
     if ranked:
-        rows = [(own.column, f"{own.strength:.2f}", own.detail) for own in ranked[:_MOST_CONTRASTS]]
+        rows = [(contrast.column, f"{contrast.strength:.2f}", contrast.detail) for contrast in ranked[:_MOST_CONTRASTS]]
         _table(["Tells classes apart", ">Strength", "Most of all"], rows)
     for source, features in signs:
-        _table(["Class", f"Signs in {source}"], zip(table.classes, (listed(own, 10) for own in features), strict=True))
+        signs_of_classes = zip(table.classes, features, strict=True)
+        _table(["Class", f"Signs in {source}"], [(label, listed(names, 10)) for label, names in signs_of_classes])
 
 
-def scores(found: Scores, as_json: bool) -> None:
+def scores(found: Assessment, as_json: bool) -> None:
     bins, classes, matrix = found.calibration, found.classes, found.confusion
-    used = [
-        (i, int(count), float(bins.confidence[i]), float(bins.accuracy[i]))
-        for i, count in enumerate(bins.count)
-        if count
-    ]
+    per_bin = zip(bins.count.tolist(), bins.confidence.tolist(), bins.accuracy.tolist(), strict=True)
+    used = [(i / 10, (i + 1) / 10, count, said, right) for i, (count, said, right) in enumerate(per_bin) if count]
     if as_json:
         keys = "from", "to", "rows", "confidence", "accuracy"
-        calibration = [dict(zip(keys, (i / 10, (i + 1) / 10, *rest), strict=True)) for i, *rest in used]
+        calibration = [dict(zip(keys, values, strict=True)) for values in used]
         details = {"classes": classes, "confusion": matrix.tolist(), "calibration": calibration}
         return print(json.dumps({"rows": found.rows, **_totals(found), **details}))
     line(f"{counted(found.rows, 'row')}: accuracy {found.accuracy:.2%}, log-loss {found.log_loss:.4f}")
     if len(classes) <= _MOST_IN_MATRIX:
-        rows = [(name, *(f"{count:,}" for count in own)) for name, own in zip(classes, matrix, strict=True)]
+        rows = [(name, *(f"{count:,}" for count in counts)) for name, counts in zip(classes, matrix, strict=True)]
         _table(["True \\ predicted", *(f">{name}" for name in classes)], rows)
     else:
         mistakes = [(*pair, f"{count:,}") for pair, count in found.pairs.most_common() if pair[0] != pair[1]]
         line("The commonest mistakes follow. --json and --plot give the whole confusion matrix.", gap=True)
         _table(["True", "Predicted", ">Rows"], mistakes[:_MOST_CONTRASTS])
-    rows = [
-        (f"{i / 10:.1f} to {(i + 1) / 10:.1f}", f"{n:,}", f"{said:.1%}", f"{right:.1%}") for i, n, said, right in used
-    ]
+    rows = [(f"{low:.1f} to {high:.1f}", f"{n:,}", f"{said:.1%}", f"{right:.1%}") for low, high, n, said, right in used]
     _table(["Top probability", ">Rows", ">Mean", ">Accuracy"], rows)
     line(f"Calibration error {bins.error:.4f}", gap=True)
 
@@ -86,14 +82,14 @@ def comparison(results: Results, readings: Mapping[str, Reading], encoder: Encod
     first = next(iter(results.values()))[0]
     _note_look_alikes(first.classes, encoder)
     if as_json:
-        models = [{"model": name, **_totals(own), "seconds": seconds} for name, (own, seconds) in results.items()]
+        models = [{"model": name, **_totals(found), "seconds": seconds} for name, (found, seconds) in results.items()]
         kinds = {name: encoder.kinds.get(name, "ignore") for name in readings}
         return print(json.dumps({"rows": first.rows, "folds": folds, "columns": kinds, "models": models}))
     line(f"{folds}-fold cross-validation: {counted(first.rows, 'row')}, {counted(len(first.classes), 'class')}")
     _columns(readings, encoder, {})
     rows = [
-        (name, f"{own.accuracy:.2%}", f"{own.log_loss:.4f}", f"{own.calibration.error:.4f}", f"{seconds:.3f}")
-        for name, (own, seconds) in results.items()
+        (name, f"{found.accuracy:.2%}", f"{found.log_loss:.4f}", f"{found.calibration.error:.4f}", f"{seconds:.3f}")
+        for name, (found, seconds) in results.items()
     ]
     _table(["Model", ">Accuracy", ">Log-loss", ">Calibration error", ">Seconds a fold"], rows)
 
@@ -105,7 +101,7 @@ def _note_look_alikes(classes: Sequence[str], encoder: Encoder) -> None:
         note(f"In {name!r}, these look alike, but are different levels: {listed(list(map(repr, group)))}.")
 
 
-def _totals(found: Scores) -> dict[str, float]:
+def _totals(found: Assessment) -> dict[str, float]:
     return {"accuracy": found.accuracy, "log_loss": found.log_loss, "calibration_error": found.calibration.error}
 
 
@@ -137,11 +133,10 @@ def _columns(readings: Mapping[str, Reading], encoder: Encoder, gaps: Mapping[st
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], most: int = _MOST_LINES) -> None:
     """A heading that starts with > is right-aligned. `Text` keeps brackets from being read as markup."""
-    columns = [
-        Column(Text(printable(own.removeprefix(">"))), justify="right" if own[:1] == ">" else "left", overflow="fold")
-        for own in headings
-    ]
-    table, rows = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), list(rows)
+    table, rows = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), list(rows)
+    for heading in headings:
+        title = Text(printable(heading.removeprefix(">")))
+        table.add_column(title, justify="right" if heading.startswith(">") else "left", overflow="fold")
     for row in rows[:most]:
         table.add_row(*(Text(printable(shortened(cell, 200))) for cell in row))
     if len(rows) > most:

@@ -5,7 +5,7 @@ import unicodedata
 
 def printable(text: str) -> str:
     """With control characters escaped, so that none can move the cursor, recolour or reorder the output."""
-    return "".join(own if own.isprintable() or unicodedata.category(own) == "Zs" else repr(own)[1:-1] for own in text)
+    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else repr(c)[1:-1] for c in text)
 
 
 def shortened(text: str, width: int = 40) -> str:

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 from jaxtyping import Float, Shaped
+from narwhals.typing import IntoDataFrame
 
 from jgen._generative.model import Classifier
 from jgen._logistic.model import LogisticClassifier
@@ -16,7 +17,7 @@ from jgen._tables.design import Design
 from jgen._tables.encoder import Encoder
 from jgen._tables.frames import read_frame
 from jgen._tables.kinds import Reading
-from jgen._tables.options import Recipe
+from jgen._tables.options import ModelOptions
 from jgen._tables.spelling import USUAL_MISSING
 from jgen._tables.vocabulary import numbered
 from jgen._tables.words import TextVersion
@@ -30,10 +31,21 @@ class TableClassifier:
 
     `missing` are the texts that mean a missing cell, if not the usual ones. `imputed` says that the
     summary holds expected values in place of missing cells, which makes it unfit for merging.
+
+    `jgen.load` returns one. This example fits it as `jgen fit pets.csv --label pet` would, without the files:
+
+    >>> import pandas as pd
+    >>> from jgen._tables.cells import code
+    >>> from jgen._tables.fitting import fit_table
+    >>> rows = {"coat": code(["fur", "scales"]), "pet": code(["cat", "fish"])}
+    >>> table = fit_table([rows], "pet", {"coat": Reading("category")}, ModelOptions("naive-bayes"))
+    >>> frame = pd.DataFrame({"coat": ["fur"]})
+    >>> table.predict(frame).tolist(), table.predict_proba(frame).round(3).tolist()
+    (['cat'], [[0.667, 0.333]])
     """
 
     model: Classifier | LogisticClassifier
-    recipe: Recipe
+    options: ModelOptions
     encoder: Encoder
     label: str
     classes: tuple[str, ...]
@@ -43,15 +55,31 @@ class TableClassifier:
     design: Design | None = None
     imputed: bool = False
 
-    def predict(self, frame: Any) -> Shaped[np.ndarray, " n"]:
-        """The likeliest label of each row, as the text that the training table held."""
+    def predict(self, frame: IntoDataFrame) -> Shaped[np.ndarray, " n"]:
+        """The likeliest label of each row, as the text that the training table held.
+
+        Arguments:
+
+        - `frame`: a pandas, Polars or Arrow data frame that has the model's columns, in any order.
+        """
         return np.array(self.classes, object)[self.predict_log_proba(frame).argmax(1)]
 
-    def predict_proba(self, frame: Any) -> Float[np.ndarray, "n k"]:
-        """A column for each of `classes`."""
+    def predict_proba(self, frame: IntoDataFrame) -> Float[np.ndarray, "n k"]:
+        """The probability of each of `classes`, for each row.
+
+        Arguments:
+
+        - `frame`: a pandas, Polars or Arrow data frame that has the model's columns, in any order.
+        """
         return np.exp(self.predict_log_proba(frame))
 
-    def predict_log_proba(self, frame: Any) -> Float[np.ndarray, "n k"]:
+    def predict_log_proba(self, frame: IntoDataFrame) -> Float[np.ndarray, "n k"]:
+        """Log-probabilities, exact where the probabilities themselves underflow.
+
+        Arguments:
+
+        - `frame`: a pandas, Polars or Arrow data frame that has the model's columns, in any order.
+        """
         spelling = self.encoder.spelling(USUAL_MISSING if self.missing is None else self.missing)
         batch = read_frame(frame, self.encoder.read_as, spelling)
         for name, count in self.encoder.unseen(batch).items():
@@ -87,7 +115,7 @@ class TableClassifier:
             if name in self.encoder.units:
                 column["unit"] = self.encoder.units[name]
         return {
-            "recipe": asdict(self.recipe),
+            "recipe": asdict(self.options),
             "label": self.label,
             "classes": self.classes,
             "class_rows": self.class_rows,
@@ -101,14 +129,14 @@ class TableClassifier:
         }
 
     @staticmethod
-    def restore(model: Any, record: dict[str, Any]) -> "TableClassifier":
-        recipe, columns = Recipe(**record["recipe"]), record["columns"]
+    def restore(model: Classifier | LogisticClassifier, record: dict[str, Any]) -> "TableClassifier":
+        options, columns = ModelOptions(**record["recipe"]), record["columns"]
         kinds = {column["name"]: column["kind"] for column in columns}
         encoder = Encoder(
             kinds,
             {column["name"]: numbered(column["values"]) for column in columns if "values" in column},
             {},
-            recipe.order,
+            options.order,
             {column["name"]: dict(column["few_values"]) for column in columns if "few_values" in column},
             {column["name"]: column["unit"] for column in columns if "unit" in column},
             record.get("decimal", ""),
@@ -120,7 +148,7 @@ class TableClassifier:
             raise ValueError("its columns or classes do not match its model")
         return TableClassifier(
             model,
-            recipe,
+            options,
             encoder,
             record["label"],
             tuple(record["classes"]),

@@ -1,15 +1,18 @@
 """What most tells the classes of a table model apart, by name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
+from jgen._families.categorical import LevelCounts
+from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._generative.contrast import association, correlation_ratio
 from jgen._generative.model import Classifier
+from jgen._numerics.wide import Wide
 from jgen._tables.classifier import TableClassifier
 
 _MOST_SIGNS = 6
@@ -39,28 +42,31 @@ def contrasts(table: TableClassifier) -> tuple[list[Contrast], list[Signs]]:
     with jax.enable_x64(True):
         for part, names in table.encoder.parts.items():
             statistics, kind = table.model.summary.statistics[part], table.encoder.kinds[names[0]]
-            if kind in ("number", "count", "category"):
-                describe = {"number": _numbers, "count": _counts, "category": _categories}[kind]
-                ranked += describe(table, names, statistics)
+            if kind == "number":
+                ranked += _numbers(table, names, statistics)
+            elif kind == "count":
+                ranked += _counts(table, names, statistics)
+            elif kind == "category":
+                ranked += _categories(table, names, statistics)
             else:
                 signs.append(_from_counts(table, names[0], statistics))
-    return sorted(ranked, key=lambda own: -own.strength), signs
+    return sorted(ranked, key=lambda contrast: -contrast.strength), signs
 
 
-def _numbers(table: TableClassifier, names: list[str], moments: Any) -> Iterator[Contrast]:
+def _numbers(table: TableClassifier, names: list[str], moments: ScaledMoments) -> Iterator[Contrast]:
     strengths, offsets = jax.device_get(correlation_ratio(moments))
-    for name, strength, own in zip(names, strengths.tolist(), offsets.T, strict=True):
-        yield Contrast(name, strength, _extremes(table.classes, own))
+    for name, strength, by_class in zip(names, strengths.tolist(), offsets.T, strict=True):
+        yield Contrast(name, strength, _extremes(table.classes, by_class))
 
 
-def _counts(table: TableClassifier, names: list[str], totals: Any) -> Iterator[Contrast]:
-    events, exposure = (np.asarray(totals[key].high).T for key in ("events", "exposure"))
-    for name, own, rows in zip(names, events, exposure, strict=True):
-        strength, shares = jax.device_get(association(np.stack([own, rows], 1)))
+def _counts(table: TableClassifier, names: list[str], statistics: Mapping[str, Wide]) -> Iterator[Contrast]:
+    events, exposure = (np.asarray(statistics[key].high).T for key in ("events", "exposure"))
+    for name, totals, rows in zip(names, events, exposure, strict=True):
+        strength, shares = jax.device_get(association(np.stack([totals, rows], 1)))
         yield Contrast(name, float(strength), _extremes(table.classes, shares[:, 0]))
 
 
-def _categories(table: TableClassifier, names: list[str], levels: Any) -> Iterator[Contrast]:
+def _categories(table: TableClassifier, names: list[str], levels: LevelCounts) -> Iterator[Contrast]:
     counts = np.asarray(levels.counts.high)
     for name, (start, stop) in zip(names, pairwise(accumulate(levels.levels, initial=0)), strict=True):
         strength, shares = jax.device_get(association(counts[:, start:stop]))
@@ -70,12 +76,11 @@ def _categories(table: TableClassifier, names: list[str], levels: Any) -> Iterat
 
 
 def _extremes(classes: Sequence[str], values: Float[np.ndarray, " k"]) -> str:
-    return (
-        f"high in {classes[int(values.argmax())]}, low in {classes[int(values.argmin())]}" if np.ptp(values) > 0 else ""
-    )
+    high, low = int(values.argmax()), int(values.argmin())
+    return f"high in {classes[high]}, low in {classes[low]}" if np.ptp(values) > 0 else ""
 
 
-def _from_counts(table: TableClassifier, name: str, statistics: dict[str, Any]) -> Signs:
+def _from_counts(table: TableClassifier, name: str, statistics: Mapping[str, Wide]) -> Signs:
     values, kind = list(table.encoder.vocabularies[name]), table.encoder.kinds[name]
     (counts,) = (np.asarray(total.high) for total in statistics.values())
 
@@ -90,7 +95,7 @@ def _from_counts(table: TableClassifier, name: str, statistics: dict[str, Any]) 
         return (" " if kind == "tokens" else "").join(start + symbols)
 
     shares = np.asarray(association(counts.reshape(len(counts), -1))[1])
-    return Signs(name, [[spelled(cell) for cell in _largest(own) if own[cell] > 0] for own in shares])
+    return Signs(name, [[spelled(cell) for cell in _largest(row) if row[cell] > 0] for row in shares])
 
 
 def _from_weights(table: TableClassifier) -> Signs:
@@ -100,9 +105,9 @@ def _from_weights(table: TableClassifier) -> Signs:
     effects = (weights - weights.mean(0)) * sizes
     is_number = np.arange(len(names)) < len(table.design.means)
 
-    def signs(own: Float[np.ndarray, " d"]) -> list[str]:
-        pull = np.where(is_number, abs(own), own)
-        level = np.where(is_number, np.where(own > 0, "high ", "low "), "")
+    def signs(effect: Float[np.ndarray, " d"]) -> list[str]:
+        pull = np.where(is_number, abs(effect), effect)
+        level = np.where(is_number, np.where(effect > 0, "high ", "low "), "")
         return [f"{level[i]}{names[i]}" for i in _largest(pull) if pull[i] > 0]
 
     return Signs("the weights", list(map(signs, effects)))

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from jgen._tables.cells import Batch
 from jgen._tables.encoder import Encoder
 
-Matrix: TypeAlias = Float[np.ndarray, "rows features"] | scipy.sparse.csr_array
+Regressors: TypeAlias = Float[np.ndarray, "rows features"] | scipy.sparse.csr_array
 
 _MOST_DENSE_LEVELS = 128
 _SPREAD_CELLS, _FEWEST_SPREAD_ROWS = 2**21, 1024
@@ -30,9 +30,9 @@ class Design:
     deviations: dict[str, float]
     flagged: list[str]
 
-    def matrix(self, encoder: Encoder, batch: Batch, scales: Float[np.ndarray, " numbers"] | None = None) -> Matrix:
+    def matrix(self, encoder: Encoder, batch: Batch, scales: Float[np.ndarray, " numbers"] | None = None) -> Regressors:
         """The numbers are divided by any `scales`."""
-        blocks: list[Matrix] = [encoder.counts(batch, name) for name in encoder.vocabularies]
+        blocks: list[Regressors] = [encoder.counts(batch, name) for name in encoder.vocabularies]
         if self.means:
             numbers = encoder.numbers(batch, [*self.means, *self.flagged])
             filled, flags = numbers[:, : len(self.means)], numbers[:, len(self.means) :]
@@ -43,9 +43,8 @@ class Design:
             blocks.insert(0, numbers)
         if "text" in encoder.kinds.values() or sum(encoder.sizes.values()) > _MOST_DENSE_LEVELS:
             return scipy.sparse.hstack(list(map(scipy.sparse.csr_array, blocks)), "csr", np.float64)
-        return np.hstack(
-            [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks], dtype=np.float64
-        )
+        dense = [block if isinstance(block, np.ndarray) else block.toarray() for block in blocks]
+        return np.hstack(dense, dtype=np.float64)
 
     def scales(self, encoder: Encoder, batches: Iterable[Batch], rows: int) -> Float[np.ndarray, " numbers"]:
         """The unit in which each number's weight is penalised: its standard deviation, within a limit.

@@ -4,15 +4,17 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from jgen._families.categorical import Categorical
 from jgen._families.contract import Family
 from jgen._families.gaussian import Gaussian
+from jgen._families.gaussian.family import Covariance
 from jgen._families.markov import Markov
 from jgen._families.multinomial import Multinomial
 from jgen._families.poisson import Poisson
@@ -26,6 +28,8 @@ from jgen._tables.numerals import DecimalMark
 from jgen._tables.spelling import Spelling
 from jgen._tables.vocabulary import Vocabulary, encode, extend, numbered
 from jgen._tables.words import TEXT_VERSION, TextVersion
+
+PartInput: TypeAlias = np.ndarray | scipy.sparse.csr_array | list[np.ndarray]
 
 # Columns of these kinds share a part. Any other column is a part of its own.
 _SHARED_PARTS = {"number": "numbers", "count": "counts", "category": "categories"}
@@ -90,19 +94,20 @@ class Encoder:
         return parts
 
     @property
+    def categories(self) -> list[str]:
+        return [name for name, kind in self.kinds.items() if kind == "category"]
+
+    @property
     def widths(self) -> dict[str, int | None]:
         """The number of columns in the input of each part. Sequences have none."""
-
-        def width(names: list[str]) -> int | None:
-            kind = self.kinds[names[0]]
-            return len(names) if kind in _SHARED_PARTS else self.sizes[names[0]] if kind == "text" else None
-
-        return {part: width(names) for part, names in self.parts.items()}
+        words = {name: self.sizes[name] for name, kind in self.kinds.items() if kind == "text"}
+        shared = _SHARED_PARTS.values()
+        return {part: len(names) if part in shared else words.get(names[0]) for part, names in self.parts.items()}
 
     def extended(self, batch: Batch, *, room: bool = False) -> "Encoder":
         """With the new values of `batch`. `room` doubles a size that is too small, so that few shapes compile."""
         values = {name: as_coded(batch[name]).present() for name in self.vocabularies}
-        for name in self.parts.get("categories", ()):
+        for name in self.categories:
             values[name] = list(unified(values[name], self.vocabularies[name]).values())
         tallies = {name: two_value_tally(cast(np.ndarray, batch[name])) for name in self.few_values}
         return self.with_values(values, room=room)._with_tallies(tallies)
@@ -147,9 +152,9 @@ class Encoder:
 
     def spelled_like(self, other: "Encoder") -> "Encoder":
         """With the levels that `other` also has spelled as there."""
-        names = self.parts.get("categories", ())
-        levels = {name: numbered(renamed_for(other.vocabularies[name], self.vocabularies[name])) for name in names}
-        return replace(self, vocabularies=self.vocabularies | levels)
+        ours, theirs = self.vocabularies, other.vocabularies
+        levels = {name: numbered(renamed_for(theirs[name], ours[name])) for name in self.categories}
+        return replace(self, vocabularies=ours | levels)
 
     def with_values(self, values: Mapping[str, Iterable[str]], *, room: bool = False) -> "Encoder":
         vocabularies = {name: extend(known, values[name]) for name, known in self.vocabularies.items()}
@@ -166,7 +171,7 @@ class Encoder:
         """Without room to grow, which would take a share of the prior."""
         return replace(self, sizes={name: max(1, len(known)) for name, known in self.vocabularies.items()})
 
-    def family(self, covariance: Any = "diag", alpha: Any = 1.0) -> Product:
+    def family(self, covariance: Covariance = "diag", alpha: ArrayLike = 1.0) -> Product:
         def for_part(names: list[str]) -> Family:
             match self.kinds[names[0]]:
                 case "number":
@@ -181,10 +186,10 @@ class Encoder:
 
         return Product({part: for_part(names) for part, names in self.parts.items()})
 
-    def encode(self, batch: Batch) -> dict[str, Any]:
+    def encode(self, batch: Batch) -> dict[str, PartInput]:
         """The input of `family`. A level, word or symbol outside the vocabulary counts as missing."""
 
-        def for_part(names: list[str]) -> Any:
+        def for_part(names: list[str]) -> PartInput:
             match self.kinds[names[0]]:
                 case "number" | "count":
                     return self.numbers(batch, names)
@@ -217,14 +222,11 @@ class Encoder:
 
     def unseen(self, batch: Batch) -> dict[str, int]:
         """For each category, how many cells hold a level outside its vocabulary."""
-        names = self.parts.get("categories", [])
-        return {name: int(((self.codes(batch, name) < 0) & ~missing_rows(batch[name])).sum()) for name in names}
+        return {name: int((self.codes(batch, name)[~missing_rows(batch[name])] < 0).sum()) for name in self.categories}
 
     def look_alikes(self) -> list[tuple[str, list[str]]]:
         """Each group of levels that may be one value typed in several ways, with its column."""
-        return [
-            (name, group) for name in self.parts.get("categories", ()) for group in look_alikes(self.vocabularies[name])
-        ]
+        return [(name, group) for name in self.categories for group in look_alikes(self.vocabularies[name])]
 
     def explain(self, error: DataError) -> DataError:
         """An error from a fit or prediction, with the column named."""
@@ -238,7 +240,7 @@ class Encoder:
         return type(error)(template, error.place | {"where": where})
 
 
-def _sequences(symbols: Int[np.ndarray, " entries"], starts: Any) -> Any:
+def _sequences(symbols: Int[np.ndarray, " entries"], starts: Any) -> PartInput:
     """A padded matrix, which is quicker to build, unless a few long rows would swell it."""
     lengths = np.diff(starts)
     longest = int(lengths.max(initial=1))

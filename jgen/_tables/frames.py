@@ -5,6 +5,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from narwhals.typing import IntoDataFrame
 
 from jgen._numerics.errors import DataError
 from jgen._tables.cells import NUMERIC, Batch, Cells, Coded, Kind, as_text, code, code_sequences
@@ -17,10 +18,9 @@ _SAMPLE_ROWS = 50_000
 _AS_IT_IS = Spelling()
 
 
-def type_frame(frame: Any, overrides: Mapping[str, str] | None = None) -> dict[str, Reading]:
+def type_frame(frame: IntoDataFrame, overrides: Mapping[str, str] | None = None) -> dict[str, Reading]:
     """How to read each column of a data frame. `overrides` gives the kinds of some."""
     columns = _columns(frame)
-    overrides = {str(name): kind for name, kind in (overrides or {}).items()}
     declared = [name for name, column in columns.items() if column.dtype in (nw.Categorical, nw.Enum, nw.Boolean)]
     sample: Batch = {}
     for name, column in columns.items():
@@ -28,17 +28,16 @@ def type_frame(frame: Any, overrides: Mapping[str, str] | None = None) -> dict[s
         # Row numbers show only in an unbroken run, and levels best when spread over the table.
         rows = known.head(_SAMPLE_ROWS) if numeric else known.gather_every(len(known) // _SAMPLE_ROWS + 1)
         sample[name] = whole_cells(rows, numeric)
-    return choose_kinds(sample, overrides, _AS_IT_IS.with_decimal_of(sample), declared)
+    return choose_kinds(sample, overrides or {}, _AS_IT_IS.with_decimal_of(sample), declared)
 
 
-def read_frame(frame: Any, kinds: Mapping[str, Kind], fitted: Spelling = _AS_IT_IS) -> Batch:
+def read_frame(frame: IntoDataFrame, kinds: Mapping[str, Kind], fitted: Spelling = _AS_IT_IS) -> Batch:
     """The columns that `kinds` names, in any order in `frame`."""
     columns = _columns(frame)
     columns = dict(zip(spelled_as(kinds, list(columns)), columns.values(), strict=True))
     require_columns(kinds, columns, "the data frame")
-    return read_cells(
-        {name: whole_cells(columns[name], kind in NUMERIC) for name, kind in kinds.items()}, kinds, fitted
-    )
+    cells = {name: whole_cells(columns[name], kind in NUMERIC) for name, kind in kinds.items()}
+    return read_cells(cells, kinds, fitted)
 
 
 def read_cells(columns: Batch, kinds: Mapping[str, Kind], fitted: Spelling) -> Batch:
@@ -75,7 +74,7 @@ def whole_cells(column: nw.Series[Any], numeric: bool) -> Cells:
     return Coded(text.values, codes)
 
 
-def _columns(frame: Any) -> dict[str, nw.Series[Any]]:
+def _columns(frame: IntoDataFrame) -> dict[str, nw.Series[Any]]:
     try:
         table = nw.from_native(frame, eager_only=True)
     except TypeError:

@@ -18,7 +18,7 @@ _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 @dataclass
-class Labelled:
+class LabelledBatches:
     """The rows that have a label. A pass leaves a count of them, of their missing cells, and of the other rows.
 
     Unless `missing` is given, a label that may mean "missing" is refused. A label that is among `classes`, or was
@@ -50,10 +50,9 @@ class Labelled:
                 self.gaps.update({name: int(missing_rows(cells).sum()) for name, cells in batch.items()})
                 yield batch
         if totals.total() == 1:
-            message = (
-                "One row has the label {value}, so it seems to sum up the others. Remove it, or pass --missing {value}."
-            )
-            raise DataError(message, {"value": repr(totals.most_common(1)[0][0])})
+            message = "One row has the label {value}, so it seems to sum up the others."
+            place = {"value": repr(totals.most_common(1)[0][0])}
+            raise DataError(message + " Remove it, or pass --missing {value}.", place)
         if not self.rows:
             raise DataError("The label column {column} is empty.", {"column": repr(self.label)})
 

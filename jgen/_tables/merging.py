@@ -22,39 +22,37 @@ def merge_tables(models: Mapping[str, TableClassifier]) -> TableClassifier:
     """The model of all the rows behind `models`. Their keys name them in errors."""
     first_name, first = next(iter(models.items()))
     named = {name: table.encoder.named_like(first.encoder.kinds) for name, table in models.items()}
-    kinds = _pooled_kinds(list(named.values()), first.recipe.covariance == "diag")
+    kinds = _pooled_kinds(list(named.values()), first.options.covariance == "diag")
     encoders = {name: encoder.with_kinds(kinds) for name, encoder in named.items()}
     for name, table in models.items():
         if reason := _model_obstacle(first_name, first, name, table) or _column_obstacle(name, encoders):
             raise ValueError(f"These models cannot merge: {reason}")
-    pooled, rows = None, Counter[str]()
+    rows = Counter(dict(zip(first.classes, first.class_rows, strict=True)))
     with jax.enable_x64(True):
-        for name, table in models.items():
-            assert isinstance(table.model, Classifier)
-            summary = table.model.summary
-            statistics = dict(zip(named[name].parts, map(summary.statistics.get, table.encoder.parts), strict=True))
-            part = Running(
-                table.recipe, named[name], numbered(table.classes), holding(named[name], summary, statistics)
-            )
-            part.convert(encoders[name])
-            if pooled is None:
-                pooled = part
-            else:
-                pooled.absorb(part)
+        pooled = _resumed(first, named[first_name], encoders[first_name])
+        for name, table in list(models.items())[1:]:
+            pooled.absorb(part := _resumed(table, named[name], encoders[name]))
             rows.update(dict(zip(part.classes, table.class_rows, strict=True)))
-        assert pooled is not None
         pooled.finish()
         model = pooled.estimated()
-    classes = tuple(pooled.classes)
-    return replace(
-        first, model=model, encoder=pooled.encoder, classes=classes, class_rows=tuple(map(rows.__getitem__, classes))
-    )
+    class_rows = tuple(rows[label] for label in pooled.classes)
+    return replace(first, model=model, encoder=pooled.encoder, classes=tuple(pooled.classes), class_rows=class_rows)
+
+
+def _resumed(table: TableClassifier, named: Encoder, target: Encoder) -> Running:
+    """The summary of `table`, with the column names of `named` and the kinds of `target`."""
+    assert isinstance(table.model, Classifier)
+    summary = table.model.summary
+    statistics = dict(zip(named.parts, map(summary.statistics.get, table.encoder.parts), strict=True))
+    running = Running(table.options, named, numbered(table.classes), holding(named, summary, statistics))
+    running.convert(target)
+    return running
 
 
 def _pooled_kinds(encoders: Sequence[Encoder], independent: bool) -> dict[str, Kind]:
     """For the columns that some site took for categories: whether they are in all the rows together."""
     kinds: dict[str, Kind] = {}
-    for name in {name for encoder in encoders for name in encoder.parts.get("categories", ())}:
+    for name in {name for encoder in encoders for name in encoder.categories}:
         values = [encoder.few_values.get(name) for encoder in encoders]
         declared = any(encoder.read_as.get(name) == "category" for encoder in encoders)
         if declared or (None not in values and len({value for few in values for value in few or ()}) <= 2):
@@ -70,7 +68,7 @@ def _pooled_kinds(encoders: Sequence[Encoder], independent: bool) -> dict[str, K
 
 
 def _model_obstacle(first_name: str, first: TableClassifier, name: str, other: TableClassifier) -> str:
-    if other.recipe.name == "logistic":
+    if other.options.name == "logistic":
         return f"{name} is a logistic regression, which keeps no summary of its rows. Fit lda instead."
     if other.imputed:
         return (
@@ -78,7 +76,7 @@ def _model_obstacle(first_name: str, first: TableClassifier, name: str, other: T
             "Fit every site with --model naive-bayes, which skips missing cells exactly."
         )
     ours, theirs = (
-        asdict(table.recipe) | {"label": tidied(table.label), "missing": table.missing} for table in (first, other)
+        asdict(table.options) | {"label": tidied(table.label), "missing": table.missing} for table in (first, other)
     )
     for key in ours:
         if ours[key] != theirs[key]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from jgen._families.contract import Method
+from jgen._families.gaussian.family import Covariance
 from jgen._families.product import Product
 from jgen._numerics.errors import DataError
 from jgen._tables.cells import Kind
@@ -15,14 +16,14 @@ from jgen._tables.kinds import Reading, with_fallbacks
 MODELS = ("lda", "qda", "naive-bayes", "logistic", "markov")
 CHAINS: tuple[Kind, ...] = ("sequence", "tokens")
 
-_COVARIANCES = {"lda": "tied", "qda": "full"}
+_COVARIANCES: dict[str, Covariance] = {"lda": "tied", "qda": "full"}
 # In numbers. A fit holds several copies of a summary, at 16 bytes a number.
 _MODEST_CELLS, _MOST_CELLS = 2**22, 2**26
 _FEW_NUMBERS = 8
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ModelOptions:
     """A model's name and settings."""
 
     name: str
@@ -37,7 +38,7 @@ class Recipe:
                 raise ValueError(f"The {what} must be one of {', '.join(choices)}, not {value!r}.")
 
     @property
-    def covariance(self) -> str:
+    def covariance(self) -> Covariance:
         return _COVARIANCES.get(self.name, "diag")
 
     def family(self, encoder: Encoder, num_classes: int) -> Product:
@@ -55,12 +56,11 @@ class Recipe:
         if self.name == "markov":
             if not any(reading.kind in CHAINS for reading in readings.values()):
                 readings = with_fallbacks(readings)
-            others = {reading.kind for reading in readings.values()} - {*CHAINS}
-            readings = _without(readings, others, "not a sequence")
+            readings = _without(readings, ("number", "count", "category", "text"), "not a sequence")
+            if all(reading.kind == "ignore" for reading in readings.values()):
+                raise DataError("markov needs a column of sequences. Name one with --sequence or --tokens.")
         if self.name == "logistic":
-            readings = _without(readings, {*CHAINS}, "logistic regression takes no sequences")
-        if self.name == "markov" and all(reading.kind == "ignore" for reading in readings.values()):
-            raise DataError("markov needs a column of sequences. Name one with --sequence or --tokens.")
+            readings = _without(readings, CHAINS, "logistic regression takes no sequences")
         numbers = {name: reading for name, reading in readings.items() if reading.numeric}
         if self.name in _COVARIANCES and not numbers:
             raise DataError(f"{self.name} needs a column of numbers. Use --model naive-bayes, or --number COLUMN.")
@@ -94,6 +94,5 @@ def suitable(readings: Mapping[str, Reading], num_classes: int) -> list[str]:
     return sorted(names, key=lambda name: not (mixed and name == "naive-bayes"))
 
 
-def _without(readings: dict[str, Reading], kinds: set[Kind], reason: str) -> dict[str, Reading]:
-    kinds = kinds - {"ignore"}
+def _without(readings: dict[str, Reading], kinds: tuple[Kind, ...], reason: str) -> dict[str, Reading]:
     return {name: Reading("ignore", reason) if reading.kind in kinds else reading for name, reading in readings.items()}

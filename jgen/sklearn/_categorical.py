@@ -1,10 +1,13 @@
 """Naive Bayes for columns of category codes."""
 
-from typing import Any
+from __future__ import annotations
+
+from dataclasses import dataclass, field
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from jgen._data.dataset import Dataset
@@ -13,19 +16,26 @@ from jgen._families.categorical import Categorical, LevelCounts
 from jgen._families.contract import Family
 from jgen._generative.summary import Summary
 from jgen._numerics.errors import DataError
-from jgen.sklearn._counts import Discrete, family_of
-from jgen.sklearn._estimator import Batch
+from jgen.sklearn._counts import Discrete, PseudoCount, family_of
+from jgen.sklearn._estimator import LabelledRows
 from jgen.sklearn._generative import merged
 from jgen.sklearn._state import Recipe, State, exact, fitted, log
 
 _LEAST_ROOM = 16
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class CategoricalNB(Discrete):
     """Columns of codes 0, 1, …. NaN, −1 and, in a prediction, a code never seen are missing cells.
 
-    `min_categories` is the least number of levels, for all columns or for each. The other parameters are
-    those of `MultinomialNB`, except that `alpha` is a single number.
+    Arguments:
+
+    - `alpha`: the prior's pseudo-count, a single number. 0 is maximum likelihood.
+    - `force_alpha`: if false, an `alpha` below 1e-10 is raised to that, with a warning.
+    - `fit_prior`: if false, the classes are equally probable, whatever their frequencies.
+    - `class_prior`: class probabilities, [k], which override `fit_prior`.
+    - `min_categories`: the least number of levels, for all columns or for each.
+    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
 
     >>> CategoricalNB().fit([[0, 0], [1, 1]], ["a", "b"]).predict_proba([[0, 2]]).round(3).tolist()
     [[0.667, 0.333]]
@@ -33,22 +43,9 @@ class CategoricalNB(Discrete):
 
     _accepts_negative, _alpha_by_column = False, False
 
-    n_categories_: Int[np.ndarray, " d"]
-
-    def __init__(
-        self,
-        *,
-        alpha: float = 1.0,
-        force_alpha: bool = True,
-        fit_prior: bool = True,
-        class_prior: Any = None,
-        min_categories: Any = None,
-        method: str = "mean",
-    ) -> None:
-        super().__init__(
-            alpha=alpha, force_alpha=force_alpha, fit_prior=fit_prior, class_prior=class_prior, method=method
-        )
-        self.min_categories = min_categories
+    alpha: float = 1.0
+    min_categories: ArrayLike | None = None
+    n_categories_: Int[np.ndarray, " d"] = field(init=False)
 
     @fitted
     def category_count_(self) -> list[Float[np.ndarray, "k _"]]:
@@ -61,10 +58,10 @@ class CategoricalNB(Discrete):
     def _by_column(self, flat: Float[np.ndarray, "k size"]) -> list[Float[np.ndarray, "k _"]]:
         return np.split(flat, self.n_categories_.cumsum()[:-1], axis=1)
 
-    def _family(self, alpha: Any) -> Family:
+    def _family(self, alpha: PseudoCount) -> Family:
         return family_of(Categorical, alpha)
 
-    def _data(self, recipe: Recipe, batch: Batch) -> Dataset:
+    def _data(self, recipe: Recipe, batch: LabelledRows) -> Dataset:
         data = super()._data(recipe, batch)
         self.n_categories_ = self._levels(data)
         if self.min_categories is not None:
@@ -79,7 +76,7 @@ class CategoricalNB(Discrete):
                 )
         return data
 
-    def _add(self, recipe: Recipe, batch: Batch, earlier: Summary | None) -> State:
+    def _add(self, recipe: Recipe, batch: LabelledRows, earlier: Summary | None) -> State:
         data = super()._data(recipe, batch)
         levels = self.n_categories_ = np.maximum(self._levels(data), 1 if earlier is None else self.n_categories_)
         # Each tuple of sizes is a new program, so batches are counted in tables with room to spare.
@@ -112,7 +109,7 @@ def _resized(summary: Summary, levels: tuple[int, ...]) -> Summary:
     within = np.arange(shared.sum()) - np.repeat(shared.cumsum() - shared, shared)
     source, target = (np.repeat(np.cumsum(sizes) - sizes, shared) + within for sizes in (old.levels, levels))
 
-    def move(counts: Any) -> np.ndarray:
+    def move(counts: Float[np.ndarray, "k size"]) -> np.ndarray:
         moved = np.zeros((len(counts), sum(levels)), counts.dtype)
         moved[:, target] = np.asarray(counts)[:, source]
         return moved

@@ -1,15 +1,19 @@
 """Naive Bayes for counts and for yes-or-no columns."""
 
+from __future__ import annotations
+
 import abc
 import functools
 import numbers
 import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar, get_args
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeAlias, get_args
 
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from jgen._families.bernoulli import Bernoulli
@@ -20,33 +24,31 @@ from jgen._generative import scores
 from jgen._numerics.checks import first_index, non_negative
 from jgen._numerics.errors import DataError
 from jgen._prediction import outputs
+from jgen.sklearn._estimator import Matrix, MatrixLike
 from jgen.sklearn._generative import NaiveBayes, checked_priors
 from jgen.sklearn._state import Recipe, exact, fitted, log
+
+PseudoCount: TypeAlias = float | Float[np.ndarray, " d"]
 
 _SMALLEST_ALPHA = 1e-10
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Discrete(NaiveBayes):
     _alpha_by_column: ClassVar[bool] = True
 
-    def __init__(
-        self,
-        *,
-        alpha: Any = 1.0,
-        force_alpha: bool = True,
-        fit_prior: bool = True,
-        class_prior: Any = None,
-        method: str = "mean",
-    ) -> None:
-        self.alpha, self.force_alpha, self.fit_prior, self.class_prior = alpha, force_alpha, fit_prior, class_prior
-        self.method = method
+    alpha: ArrayLike = 1.0
+    force_alpha: bool = True
+    fit_prior: bool = True
+    class_prior: ArrayLike | None = None
+    method: str = "mean"
 
     @fitted
     def class_log_prior_(self) -> Float[np.ndarray, " k"]:
         return self.model_.rule.log_prior
 
     @abc.abstractmethod
-    def _family(self, alpha: Any) -> Family: ...
+    def _family(self, alpha: PseudoCount) -> Family: ...
 
     def _recipe(self) -> Recipe:
         self._require_one_of("fit_prior", (True, False))
@@ -78,13 +80,13 @@ class Discrete(NaiveBayes):
         return tags
 
 
-def family_of(kind: Callable[..., Family], alpha: Any, **options: Any) -> Family:
+def family_of(kind: Callable[..., Family], alpha: object, **options: object) -> Family:
     """Building a family takes a good part of a small fit, so those of plain numbers are kept."""
     return (_kept_family if isinstance(alpha, float) else _kept_family.__wrapped__)(kind, alpha, **options)
 
 
 @functools.lru_cache(64)
-def _kept_family(kind: Callable[..., Family], alpha: Any, **options: Any) -> Family:
+def _kept_family(kind: Callable[..., Family], alpha: object, **options: object) -> Family:
     return kind(alpha=alpha, **options)
 
 
@@ -106,9 +108,7 @@ class Counting(Discrete):
 class MultinomialNB(Counting):
     """Rows of counts, dense or sparse. NaN counts as nothing observed.
 
-    - `alpha`: the prior's pseudo-count, or one for each column. 0 is maximum likelihood.
-    - `fit_prior`, `class_prior`: class probabilities are the frequencies, uniform, or as given.
-    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
+    Arguments:
 
     >>> MultinomialNB().fit([[5, 1], [1, 5]], ["ham", "spam"]).predict_proba([[2, 0]]).round(3).tolist()
     [[0.9, 0.1]]
@@ -116,38 +116,49 @@ class MultinomialNB(Counting):
 
     _accepts_negative = False
 
-    def predict_joint_log_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
-        """log p(x, class), without the multinomial coefficient."""
+    def predict_joint_log_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
+        """log p(x, class), without the multinomial coefficient.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._evaluate(scores.log_joint_of_tokens, X)
 
-    def _family(self, alpha: Any) -> Family:
+    def _family(self, alpha: PseudoCount) -> Family:
         return family_of(Multinomial, alpha)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ComplementNB(Counting):
     """Scores each class by the counts of all the others, which suits unbalanced text.
 
-    `norm` makes each class's weights sum to 1. As in scikit-learn, class probabilities play no part in a
-    prediction: `fit_prior` and `class_prior` only set `class_log_prior_`.
+    Rows are counts, dense or sparse. As in scikit-learn, class probabilities play no part in a prediction.
+
+    Arguments:
+
+    - `alpha`: the prior's pseudo-count, or one for each column. 0 is maximum likelihood.
+    - `force_alpha`: if false, an `alpha` below 1e-10 is raised to that, with a warning.
+    - `fit_prior`: if false, `class_log_prior_` is uniform.
+    - `class_prior`: class probabilities, [k], for `class_log_prior_`.
+    - `norm`: whether each class's weights are scaled to sum to 1.
+
+    >>> ComplementNB().fit([[5, 1], [1, 5]], ["ham", "spam"]).predict_proba([[2, 0]]).round(3).tolist()
+    [[0.9, 0.1]]
     """
 
     _accepts_negative = False
-    method = "mean"
 
-    def __init__(
-        self,
-        *,
-        alpha: Any = 1.0,
-        force_alpha: bool = True,
-        fit_prior: bool = True,
-        class_prior: Any = None,
-        norm: bool = False,
-    ) -> None:
-        self.alpha, self.force_alpha, self.fit_prior, self.class_prior = alpha, force_alpha, fit_prior, class_prior
-        self.norm = norm
+    norm: bool = False
+    method: str = field(default="mean", init=False)
 
-    def predict_joint_log_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
-        """`X @ feature_log_prob_.T`."""
+    def predict_joint_log_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
+        """`X @ feature_log_prob_.T`.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._evaluate(outputs.log_likelihood, X)
 
     @fitted
@@ -163,7 +174,7 @@ class ComplementNB(Counting):
     def feature_log_prob_(self) -> Float[np.ndarray, "k d"]:
         return self.model_.density.weights
 
-    def _family(self, alpha: Any) -> Family:
+    def _family(self, alpha: PseudoCount) -> Family:
         self._require_one_of("norm", (True, False))
         return family_of(Complement, alpha, normalise=bool(self.norm))
 
@@ -173,36 +184,33 @@ class ComplementNB(Counting):
         return recipe._replace(class_prior=np.full(len(self.classes_), 1 / len(self.classes_)))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class BernoulliNB(Counting):
     """Yes-or-no columns, dense or sparse. NaN is a missing cell.
 
-    A cell is 1 where it exceeds `binarize`. With `binarize=None` it must be 0 or 1 already. The other
-    parameters are those of `MultinomialNB`.
+    Arguments:
+
+    - `alpha`: the prior's pseudo-count, or one for each column. 0 is maximum likelihood.
+    - `force_alpha`: if false, an `alpha` below 1e-10 is raised to that, with a warning.
+    - `binarize`: a cell is 1 where it exceeds this. With None it must be 0 or 1 already.
+    - `fit_prior`: if false, the classes are equally probable, whatever their frequencies.
+    - `class_prior`: class probabilities, [k], which override `fit_prior`.
+    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
+
+    >>> BernoulliNB().fit([[1, 0], [0, 1]], ["ham", "spam"]).predict_proba([[1, 0]]).round(3).tolist()
+    [[0.8, 0.2]]
     """
 
     _statistic = "ones"
 
-    def __init__(
-        self,
-        *,
-        alpha: Any = 1.0,
-        force_alpha: bool = True,
-        binarize: float | None = 0.0,
-        fit_prior: bool = True,
-        class_prior: Any = None,
-        method: str = "mean",
-    ) -> None:
-        super().__init__(
-            alpha=alpha, force_alpha=force_alpha, fit_prior=fit_prior, class_prior=class_prior, method=method
-        )
-        self.binarize = binarize
+    binarize: float | None = 0.0
 
-    def _family(self, alpha: Any) -> Family:
+    def _family(self, alpha: PseudoCount) -> Family:
         if not isinstance(self.binarize, numbers.Real | None):
             raise ValueError(f"binarize must be a number or None, not {self.binarize!r}.")
         return family_of(Bernoulli, alpha, threshold=float(self.binarize or 0))
 
-    def _read(self, X: Any, *, reset: bool) -> Any:
+    def _read(self, X: MatrixLike, *, reset: bool) -> Matrix:
         x = super()._read(X, reset=reset)
         if self.binarize is None and x.dtype != bool:
             _check_binary(x)

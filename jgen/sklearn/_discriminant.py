@@ -1,11 +1,15 @@
 """Linear and quadratic discriminant analysis."""
 
+from __future__ import annotations
+
 import numbers
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
@@ -16,7 +20,7 @@ from jgen._generative.summary import Summary
 from jgen._numerics.checks import fraction
 from jgen._numerics.errors import DataError
 from jgen._prediction import outputs
-from jgen.sklearn._estimator import Batch
+from jgen.sklearn._estimator import LabelledRows, MatrixLike
 from jgen.sklearn._gaussian import gaussian, methods_for
 from jgen.sklearn._generative import Generative, checked_priors
 from jgen.sklearn._state import Recipe, State, fitted
@@ -26,8 +30,8 @@ _linear_form = jax.jit(scores.linear_form)
 
 
 class Discriminant(Generative):
-    shrinkage: Any
-    priors: Any
+    shrinkage: float | str | None
+    priors: ArrayLike | None
     method: str
 
     @fitted
@@ -38,7 +42,7 @@ class Discriminant(Generative):
     def priors_(self) -> Float[np.ndarray, " k"]:
         return np.exp(np.asarray(self.model_.rule.log_prior))
 
-    def _fit(self, recipe: Recipe, batch: Batch) -> State:
+    def _fit(self, recipe: Recipe, batch: LabelledRows) -> State:
         try:
             return super()._fit(recipe, batch)
         except DataError as error:
@@ -48,7 +52,7 @@ class Discriminant(Generative):
         model = recipe.follow(fit, batch.x, batch.codes, weights=batch.weights, num_classes=len(self.classes_))
         return State(model, model.summary, recipe)
 
-    def _add(self, recipe: Recipe, batch: Batch, earlier: Summary | None) -> State:
+    def _add(self, recipe: Recipe, batch: LabelledRows, earlier: Summary | None) -> State:
         try:
             return super()._add(recipe, batch, earlier)
         except DataError as error:
@@ -76,44 +80,53 @@ class Discriminant(Generative):
         return None
 
 
+@dataclass(eq=False, repr=False)
 class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discriminant):
     """Gaussian classes that share one covariance. NaN is a missing cell.
 
-    - `shrinkage`: `"auto"` for the default prior, or a number s for (1 − s) C + s × mean variance × I.
-    - `priors`: class probabilities, in place of the frequencies.
-    - `n_components`: how many discriminant directions `transform` keeps.
-    - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under
-      the default prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
+    Arguments:
 
-    `solver` has no effect, and `covariance_` is there whatever `store_covariance` says.
+    - `solver`: `"svd"`, `"lsqr"` or `"eigen"`. It has no effect.
+    - `shrinkage`: `"auto"` for the default prior, or a number s for (1 − s) C + s × mean variance × I.
+    - `priors`: class probabilities, [k], in place of the frequencies.
+    - `n_components`: how many discriminant directions `transform` keeps. Left out, all.
+    - `store_covariance`: has no effect: `covariance_` is always there.
+    - `tol`: must keep its default, as the test of rank follows the precision.
+    - `covariance_estimator`: must be None. Use `shrinkage`.
+    - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under the default
+      prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
 
     >>> lda = LinearDiscriminantAnalysis().fit([[0], [1], [2], [4], [5], [6]], list("aaabbb"))
     >>> lda.predict([[2.5], [3.5]]).tolist(), lda.coef_.round(3).tolist()
     (['a', 'b'], [[6.0]])
     """
 
-    def __init__(
-        self,
-        solver: str = "svd",
-        shrinkage: float | str | None = None,
-        priors: Any = None,
-        n_components: int | None = None,
-        store_covariance: bool = False,
-        tol: float = _TOL,
-        covariance_estimator: None = None,
-        *,
-        method: str = "auto",
-    ) -> None:
-        self.solver, self.shrinkage, self.priors, self.n_components = solver, shrinkage, priors, n_components
-        self.store_covariance, self.tol, self.covariance_estimator = store_covariance, tol, covariance_estimator
-        self.method = method
+    solver: str = "svd"
+    shrinkage: float | str | None = None
+    priors: ArrayLike | None = None
+    n_components: int | None = None
+    store_covariance: bool = False
+    tol: float = _TOL
+    covariance_estimator: None = None
+    _: KW_ONLY
+    method: str = "auto"
 
-    def decision_function(self, X: Any) -> Float[np.ndarray, "n ..."]:
-        """`X @ coef_.T + intercept_`. For two classes, the log-odds of the second."""
+    def decision_function(self, X: MatrixLike) -> Float[np.ndarray, "n ..."]:
+        """`X @ coef_.T + intercept_`. For two classes, the log-odds of the second.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._decision(scores.linear_discriminants, X)
 
-    def transform(self, X: Any) -> Float[np.ndarray, "n r"]:
-        """The rows on Fisher's discriminant directions, best first."""
+    def transform(self, X: MatrixLike) -> Float[np.ndarray, "n r"]:
+        """The rows on Fisher's discriminant directions, best first.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._evaluate(outputs.projected, X, self._projection)[:, : self._n_features_out]
 
     @fitted
@@ -168,31 +181,43 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         return tags
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class QuadraticDiscriminantAnalysis(Discriminant):
     """Gaussian classes, each with its own covariance. NaN is a missing cell.
 
-    `reg_param` r replaces each covariance C with (1 − r) C + r I. The other parameters are those of
-    `LinearDiscriminantAnalysis`.
+    Arguments:
+
+    - `solver`: `"svd"`, `"lsqr"` or `"eigen"`. It has no effect.
+    - `shrinkage`: `"auto"` for the default prior, or a number s for (1 − s) C + s × mean variance × I.
+    - `priors`: class probabilities, [k], in place of the frequencies.
+    - `reg_param`: a number r that replaces each covariance C with (1 − r) C + r I.
+    - `store_covariance`: has no effect: `covariance_` is always there.
+    - `tol`: must keep its default, as the test of rank follows the precision.
+    - `covariance_estimator`: must be None. Use `shrinkage`.
+    - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under the default
+      prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
+
+    >>> qda = QuadraticDiscriminantAnalysis().fit([[-1], [0], [1], [-9], [0], [9]], ["narrow"] * 3 + ["wide"] * 3)
+    >>> qda.predict([[0.5], [5.0]]).tolist()
+    ['narrow', 'wide']
     """
 
-    def __init__(
-        self,
-        *,
-        solver: str = "svd",
-        shrinkage: float | str | None = None,
-        priors: Any = None,
-        reg_param: float = 0.0,
-        store_covariance: bool = False,
-        tol: float = _TOL,
-        covariance_estimator: None = None,
-        method: str = "auto",
-    ) -> None:
-        self.solver, self.shrinkage, self.priors, self.reg_param = solver, shrinkage, priors, reg_param
-        self.store_covariance, self.tol, self.covariance_estimator = store_covariance, tol, covariance_estimator
-        self.method = method
+    solver: str = "svd"
+    shrinkage: float | str | None = None
+    priors: ArrayLike | None = None
+    reg_param: float = 0.0
+    store_covariance: bool = False
+    tol: float = _TOL
+    covariance_estimator: None = None
+    method: str = "auto"
 
-    def decision_function(self, X: Any) -> Float[np.ndarray, "n ..."]:
-        """log p(x, class), less the powers of 2π. For two classes, the log-odds of the second."""
+    def decision_function(self, X: MatrixLike) -> Float[np.ndarray, "n ..."]:
+        """log p(x, class), less the powers of 2π. For two classes, the log-odds of the second.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._decision(scores.quadratic_discriminants, X)
 
     @fitted

@@ -2,26 +2,28 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
+from numpy.typing import ArrayLike
 
 from jgen._families.contract import Family
+from jgen._generative.model import Classifier
 from jgen._generative.pipeline import estimate
 from jgen._generative.summary import Summary
 from jgen._tables import cells
-from jgen._tables.encoder import Encoder
+from jgen._tables.encoder import Encoder, PartInput
 from jgen._tables.renumbering import adopted
 from jgen._tables.two_valued import converted
-from jgen.sklearn._counts import Discrete
-from jgen.sklearn._estimator import Batch
+from jgen.sklearn._counts import Discrete, PseudoCount
+from jgen.sklearn._estimator import LabelledRows, MatrixLike
 from jgen.sklearn._generative import merged
+from jgen.sklearn._labels import Classes
 from jgen.sklearn._state import Recipe, State
 
 
 @dataclass
-class Table:
+class RawColumns:
     """Cells that have been read, but not yet looked up in a vocabulary."""
 
     columns: cells.Batch
@@ -35,7 +37,7 @@ class Table:
 class EncodedState(State):
     """The summary is numbered by `encoder`, which may have room to grow. The model follows `settled`."""
 
-    def __init__(self, encoder: Encoder, model: Any, summary: Summary, recipe: Recipe) -> None:
+    def __init__(self, encoder: Encoder, model: Classifier | None, summary: Summary, recipe: Recipe) -> None:
         super().__init__(model, summary, recipe)
         self.encoder = encoder
 
@@ -44,7 +46,7 @@ class EncodedState(State):
         return self.encoder.settled()
 
     @cached_property
-    def model(self) -> Any:
+    def model(self) -> Classifier:
         trimmed = self.encoder.trimmed()
         return self.recipe.follow(
             estimate, converted(adopted(trimmed, self.summary, self.encoder), trimmed, self.settled)
@@ -52,41 +54,42 @@ class EncodedState(State):
 
 
 class Encoded(Discrete):
-    """`_read` returns a `Table`, and with `reset` it sets `_encoder` to one that has seen no rows."""
+    """`_read` returns a `RawColumns`, and with `reset` it sets `_encoder` to one that has seen no rows."""
 
     _alpha_by_column = False
-    force_alpha = True
 
     _encoder: Encoder
     _state: EncodedState
 
-    def _extended(self, table: Table, counted: Bool[np.ndarray, " n"] | None, *, room: bool) -> Encoder:
+    def _extended(self, table: RawColumns, counted: Bool[np.ndarray, " n"] | None, *, room: bool) -> Encoder:
         columns = table.columns if counted is None else cells.select(table.columns, counted)
         return self._encoder.extended(columns, room=room)
 
-    def _encode(self, encoder: Encoder, table: Table) -> dict[str, Any]:
+    def _encode(self, encoder: Encoder, table: RawColumns) -> dict[str, PartInput]:
         return encoder.encode(table.columns)
 
-    def _query(self, X: Any) -> Any:
+    def _query(self, X: MatrixLike) -> dict[str, PartInput]:
         return self._encode(self._state.settled, self._read(X, reset=False))
 
-    def _labelled(self, x: Table, y: Any, sample_weight: Any, declared: Any = None) -> Batch:
+    def _labelled(
+        self, x: RawColumns, y: ArrayLike, sample_weight: ArrayLike | None, declared: Classes | None = None
+    ) -> LabelledRows:
         batch = super()._labelled(x, y, sample_weight, declared)
         counted = None if batch.weights is None else np.asarray(batch.weights) > 0
         self._encoder = self._extended(x, counted, room=declared is not None)
         return batch._replace(x=self._encode(self._encoder, x))
 
-    def _family(self, alpha: Any) -> Family:
+    def _family(self, alpha: PseudoCount) -> Family:
         return self._encoder.settled().family(alpha=alpha)
 
-    def _fit(self, recipe: Recipe, batch: Batch) -> State:
+    def _fit(self, recipe: Recipe, batch: LabelledRows) -> State:
         if self._encoder.settled().kinds != self._encoder.kinds:
             unsettled = self._add(recipe, batch, None)
             return EncodedState(self._encoder, unsettled.model, unsettled.summary, recipe)
         state = super()._fit(recipe, batch)
         return EncodedState(self._encoder, state.model, state.summary, recipe)
 
-    def _add(self, recipe: Recipe, batch: Batch, earlier: Summary | None) -> State:
+    def _add(self, recipe: Recipe, batch: LabelledRows, earlier: Summary | None) -> State:
         earlier = None if earlier is None else adopted(self._encoder, earlier, self._state.encoder)
         summary = merged(earlier, self._data(recipe._replace(family=self._encoder.family()), batch))
         return EncodedState(self._encoder, None, summary, recipe)

@@ -1,15 +1,20 @@
 """What all the estimators share: reading input, predicting, and naming things in errors."""
 
+from __future__ import annotations
+
 import abc
 import contextlib
 import numbers
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import jax
 import narwhals as nw
 import numpy as np
-from jaxtyping import Float, Shaped
+import scipy.sparse
+from jaxtyping import Array, Float, Shaped
+from narwhals.typing import IntoDataFrame
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
@@ -24,15 +29,22 @@ from jgen._prediction.evaluation import Output, evaluate
 from jgen.sklearn import _labels
 from jgen.sklearn._state import State, fitted
 
+MatrixLike: TypeAlias = ArrayLike | IntoDataFrame | scipy.sparse.sparray | scipy.sparse.spmatrix
+Matrix: TypeAlias = Shaped[np.ndarray, "n d"] | Shaped[Array, "n d"] | scipy.sparse.csr_array
+Weights: TypeAlias = Float[np.ndarray, " n"] | Float[Array, " n"] | None
 
-class Batch(NamedTuple):
+
+class LabelledRows(NamedTuple):
     x: Any
     codes: _labels.Codes
-    weights: Any
+    weights: Weights
 
 
 class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
-    """The core checks the values of X as it reads them, so nothing here makes a pass over X."""
+    """The core checks the values of X as it reads them, so nothing here makes a pass over X.
+
+    Subclasses declare their parameters as dataclass fields, and keep scikit-learn's `repr` and comparison by identity.
+    """
 
     _accepts_sparse: ClassVar[bool] = False
     _accepts_nan: ClassVar[bool] = True
@@ -42,17 +54,32 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
     n_features_in_: int
     _state: State
 
-    def predict(self, X: Any) -> Shaped[np.ndarray, " n"]:
-        """The likeliest class of each row."""
+    def predict(self, X: MatrixLike) -> Shaped[np.ndarray, " n"]:
+        """The likeliest class of each row.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         codes = self._evaluate(outputs.labels, X, writable=False)
         return self.classes_.take(codes)
 
-    def predict_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
-        """The probability of each of `classes_`."""
+    def predict_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
+        """The probability of each of `classes_`.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._evaluate(outputs.probabilities, X)
 
-    def predict_log_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
-        """Log-probabilities, exact where the probabilities themselves underflow."""
+    def predict_log_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
+        """Log-probabilities, exact where the probabilities themselves underflow.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._evaluate(outputs.log_probabilities, X)
 
     @fitted
@@ -74,19 +101,17 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._state
 
-    def _evaluate(self, output: Output, X: Any, rule: Any = None, *, writable: bool = True) -> np.ndarray:
+    def _evaluate(self, output: Output, X: MatrixLike, rule: object = None, *, writable: bool = True) -> np.ndarray:
         state = self._fitted_state()
-        try:
+        with self._naming_errors():
             values = np.asarray(evaluate(state.model, output, self._query(X), rule))
-        except DataError as error:
-            raise self._named(error) from None
         return values.copy() if writable and not values.flags.writeable else values
 
-    def _decision(self, output: Output, X: Any) -> np.ndarray:
+    def _decision(self, output: Output, X: MatrixLike) -> np.ndarray:
         self._fitted_state()
         return self._evaluate(scores.log_odds if len(self.classes_) == 2 else output, X)
 
-    def _query(self, X: Any) -> Any:
+    def _query(self, X: MatrixLike) -> Any:
         return self._read(X, reset=False)
 
     def _read(self, X: Any, *, reset: bool) -> Any:
@@ -107,7 +132,9 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
                 _raise_for_text(nw.from_native(X, eager_only=True))
             raise
 
-    def _labelled(self, x: Any, y: Any, sample_weight: Any, declared: Any = None) -> Batch:
+    def _labelled(
+        self, x: Any, y: ArrayLike, sample_weight: ArrayLike | None, declared: _labels.Classes | None = None
+    ) -> LabelledRows:
         """Sets `classes_`, to the `declared` ones or else those of `y`."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
@@ -119,20 +146,18 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
         self.classes_ = classes
         if isinstance(sample_weight, numbers.Real):
             sample_weight = np.full(num_rows, sample_weight)
-        return Batch(x, codes, read_weights(sample_weight, num_rows))
+        return LabelledRows(x, codes, read_weights(sample_weight, num_rows))
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         """A fit that fails leaves the estimator as it was."""
         before = vars(self).copy()
         try:
-            yield
-        except BaseException as error:
-            named = self._named(error) if isinstance(error, DataError) else None
+            with self._naming_errors():
+                yield
+        except BaseException:
             self.__dict__ = before
-            if named is None:
-                raise
-            raise named from None
+            raise
 
     @contextlib.contextmanager
     def _naming_errors(self) -> Iterator[None]:
@@ -153,11 +178,11 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
             template = f"Negative values in data passed to {type(self).__name__}: {template}"
         return type(error)(template, place).with_traceback(error.__traceback__)
 
-    def _require_default(self, name: str, default: Any, reason: str) -> None:
+    def _require_default(self, name: str, default: object, reason: str) -> None:
         if getattr(self, name) != default:
             raise ValueError(f"{type(self).__name__} does not support {name}={getattr(self, name)!r}: {reason}.")
 
-    def _require_one_of(self, name: str, options: tuple[Any, ...]) -> None:
+    def _require_one_of(self, name: str, options: tuple[object, ...]) -> None:
         if getattr(self, name) not in options:
             raise ValueError(f"{name} must be one of {options}, not {getattr(self, name)!r}.")
 
@@ -177,6 +202,6 @@ def _raise_for_text(frame: nw.DataFrame[Any]) -> None:
             raise DataError(message, {"name": repr(column.name), "reason": error}) from None
 
 
-def needs_float64(x: Any) -> bool:
+def needs_float64(x: Matrix) -> bool:
     """Integers count as float64, as in scikit-learn."""
     return x.dtype.kind != "f" or x.dtype.itemsize > 4

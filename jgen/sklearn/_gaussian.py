@@ -1,12 +1,16 @@
 """Gaussian naive Bayes, and the choice of family and method for all the Gaussian estimators."""
 
+from __future__ import annotations
+
 import functools
+from dataclasses import dataclass
 from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jgen._families.contract import Method
 from jgen._families.gaussian import Gaussian
@@ -20,7 +24,7 @@ from jgen.sklearn._state import Recipe, fitted
 gaussian = functools.lru_cache(64)(Gaussian)
 
 
-def methods_for(method: Any, shrinkage: Any = None) -> tuple[Method, ...]:
+def methods_for(method: Any, shrinkage: float | str | None = None) -> tuple[Method, ...]:
     if method not in ("auto", *get_args(Method)):
         raise ValueError(f"method must be one of {('auto', *get_args(Method))}, not {method!r}.")
     if shrinkage != "auto":
@@ -30,21 +34,25 @@ def methods_for(method: Any, shrinkage: Any = None) -> tuple[Method, ...]:
     return ("mean",) if method == "auto" else (method,)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GaussianNB(NaiveBayes):
     """Independent Gaussian columns. NaN is a missing cell.
 
-    - `priors`: class probabilities, in place of the frequencies.
-    - `var_smoothing`: adds this share of the largest column variance to every variance. By default nothing
-      is added, so that one column's units never blur another.
-    - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under
-      the default prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
+    Arguments:
+
+    - `priors`: class probabilities, [k], in place of the frequencies.
+    - `var_smoothing`: adds this share of the largest column variance to every variance. By default nothing is added, so
+      that one column's units never blur another.
+    - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under the default
+      prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
 
     >>> GaussianNB().fit([[0], [1], [2], [4], [5], [6]], list("aaabbb")).predict_proba([[3.25]]).round(3).tolist()
     [[0.182, 0.818]]
     """
 
-    def __init__(self, *, priors: Any = None, var_smoothing: float | None = None, method: str = "auto") -> None:
-        self.priors, self.var_smoothing, self.method = priors, var_smoothing, method
+    priors: ArrayLike | None = None
+    var_smoothing: float | None = None
+    method: str = "auto"
 
     @fitted
     def theta_(self) -> Float[np.ndarray, "k d"]:

@@ -1,13 +1,16 @@
 """`fit` and `partial_fit` for every estimator that is an estimate of a summary."""
 
+from __future__ import annotations
+
 import abc
 import warnings
 from collections.abc import Set
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
+from numpy.typing import ArrayLike
 
 from jgen._data.dataset import Dataset
 from jgen._data.rows.workers import promptly
@@ -15,24 +18,25 @@ from jgen._families.contract import Family, Method
 from jgen._generative import scores
 from jgen._generative.digits import needs_care
 from jgen._generative.model import Classifier
-from jgen._generative.pipeline import (
-    Draft,
-    check_summary,
-    estimate_checked,
-    merge,
-    training_data,
-)
+from jgen._generative.pipeline import Draft, check_summary, estimate_checked, merge, training_data
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative
 from jgen._numerics.statistics import all_finite
 from jgen.sklearn import _labels
-from jgen.sklearn._estimator import Batch, Estimator, needs_float64
+from jgen.sklearn._estimator import Estimator, LabelledRows, MatrixLike, needs_float64
 from jgen.sklearn._state import Recipe, State, exact, fitted
 
 
 class Generative(Estimator):
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit from scratch. A weight counts its row that many times."""
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit from scratch.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], as an array or a data frame. The class says what else it takes, such as sparse rows.
+        - `y`: the class of each row, [n]: labels of any one type that can be sorted.
+        - `sample_weight`: how many times each row counts, [n], or one number for all.
+        """
         with self._all_or_nothing():
             x = self._read(X, reset=True)
             batch = self._labelled(x, y, sample_weight)
@@ -40,10 +44,28 @@ class Generative(Estimator):
                 self._state = self._fit(self._recipe(), batch)
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows, with the same result as one `fit` of them all. The first call must list all `classes`.
+    def partial_fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        classes: ArrayLike | Set[object] | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Add rows, with the same result as one `fit` of them all.
 
         The first batch sets the precision. A batch that fails changes nothing.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        - `y`: the class of each row, [n]: labels of any one type that can be sorted.
+        - `classes`: all the classes that will occur. The first call must pass them.
+        - `sample_weight`: how many times each row counts, [n], or one number for all.
+
+        >>> from jgen.sklearn import MultinomialNB
+        >>> model = MultinomialNB().partial_fit([[5, 1], [1, 5]], ["ham", "spam"], classes=["ham", "spam"])
+        >>> model.partial_fit([[4, 0], [3, 1]], ["ham", "ham"]).class_count_.tolist()
+        [3.0, 1.0]
         """
         with self._all_or_nothing():
             earlier = self._state.summary if self.__sklearn_is_fitted__() else None
@@ -68,25 +90,25 @@ class Generative(Estimator):
     def _recipe(self) -> Recipe:
         """What the parameters ask for. `classes_` and `n_features_in_` are set."""
 
-    def _data(self, recipe: Recipe, batch: Batch) -> Dataset:
+    def _data(self, recipe: Recipe, batch: LabelledRows) -> Dataset:
         return training_data(recipe.family, *batch, len(self.classes_))
 
     def _adjusted(self, recipe: Recipe, summary: Summary) -> Recipe:
         """The recipe, with any hyperparameter that depends on the data."""
         return recipe
 
-    def _fit(self, recipe: Recipe, batch: Batch) -> State:
+    def _fit(self, recipe: Recipe, batch: LabelledRows) -> State:
         data = self._data(recipe, batch)
         draft = Draft(data)
         recipe = self._adjusted(recipe, draft.summary)
         model: Classifier = recipe.follow(estimate_checked, draft, data=data)
         return State(model, model.summary, recipe)
 
-    def _add(self, recipe: Recipe, batch: Batch, earlier: Summary | None) -> State:
+    def _add(self, recipe: Recipe, batch: LabelledRows, earlier: Summary | None) -> State:
         summary = merged(earlier, self._data(recipe, batch))
         return State(None, summary, self._adjusted(recipe, summary))
 
-    def _declared(self, classes: Any) -> _labels.Classes:
+    def _declared(self, classes: ArrayLike | Set[object] | None) -> _labels.Classes:
         given = None if classes is None else _labels.encode(list(classes) if isinstance(classes, Set) else classes)[0]
         if not self.__sklearn_is_fitted__():
             if given is None:
@@ -98,8 +120,13 @@ class Generative(Estimator):
 
 
 class NaiveBayes(Generative):
-    def predict_joint_log_proba(self, X: Any) -> Float[np.ndarray, "n k"]:
-        """log p(x, class)."""
+    def predict_joint_log_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
+        """log p(x, class).
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._evaluate(scores.log_joint, X)
 
 
@@ -121,7 +148,9 @@ def _is_sound(family: Family, added: Summary, whole: Summary) -> Bool[Array, ""]
     return all_finite(whole) & ~needs_care(family, added)
 
 
-def checked_priors(priors: Any, name: str, num_classes: int, *, rescale: bool = True) -> Float[np.ndarray, " k"] | None:
+def checked_priors(
+    priors: ArrayLike | None, name: str, num_classes: int, *, rescale: bool = True
+) -> Float[np.ndarray, " k"] | None:
     if priors is None:
         return None
     priors = non_negative(priors, name)

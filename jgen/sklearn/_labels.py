@@ -7,6 +7,7 @@ from jaxtyping import Int, Shaped
 from sklearn.utils.validation import column_or_1d
 
 from jgen._numerics.errors import DataError
+from jgen._tables.cells import is_absent
 
 Classes = Shaped[np.ndarray, " k"]
 Codes = Int[np.ndarray, " n"]
@@ -37,15 +38,15 @@ def encode(y: Any) -> tuple[Classes, Codes]:
     return classes, codes
 
 
-def recode(own: Classes, codes: Codes, declared: Classes) -> Codes:
-    """Turn codes into `own` classes into codes into the `declared` ones."""
+def recode(classes: Classes, codes: Codes, declared: Classes) -> Codes:
+    """Turn codes into `classes` into codes into the `declared` ones."""
     places = {label: place for place, label in enumerate(declared.tolist())}
-    table = np.array([places.get(label, -1) for label in own.tolist()], np.int32)
+    table = np.array([places.get(label, -1) for label in classes.tolist()], np.int32)
     if table.min() < 0:
         row = int((table[codes] < 0).argmax())
         raise DataError(
             "y holds {value} in row {row}, which is not among the classes of the first call to partial_fit.",
-            {"row": row, "value": repr(own.tolist()[codes[row]])},
+            {"row": row, "value": repr(classes.tolist()[codes[row]])},
         )
     return table[codes]
 
@@ -78,7 +79,7 @@ def _by_search(labels: np.ndarray) -> tuple[Classes, Codes]:
     return classes, codes
 
 
-def _by_hashing(labels: list[Any]) -> tuple[Classes, Codes]:
+def _by_hashing(labels: list[object]) -> tuple[Classes, Codes]:
     try:
         places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
     except TypeError as error:
@@ -99,8 +100,7 @@ def _sorted(distinct: Classes, codes: Codes) -> tuple[Classes, Codes]:
 
 def _check_classes(classes: Classes, codes: Codes) -> None:
     for place, label in enumerate(classes.tolist()):
-        # pandas' NA is neither equal nor unequal to itself.
-        if label is None or not (isinstance(same := label == label, bool | np.bool) and same):
+        if is_absent(label):
             requirement = "every row needs a label. Drop the rows that have none."
         elif isinstance(label, float | np.floating) and not label.is_integer():
             requirement = "labels must be classes. Unknown label type: continuous."

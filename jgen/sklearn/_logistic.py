@@ -1,21 +1,25 @@
 """Logistic regression."""
 
+from __future__ import annotations
+
 import math
 import numbers
 import warnings
 from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import jax
 import numpy as np
 import sklearn.exceptions
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from jgen._logistic import fit as logistic
 from jgen._numerics.checks import fraction, non_negative
 from jgen._numerics.errors import DataError
 from jgen._prediction import outputs
-from jgen.sklearn._estimator import Batch, Estimator, needs_float64
+from jgen.sklearn._estimator import Estimator, LabelledRows, MatrixLike, Weights, needs_float64
 from jgen.sklearn._state import State, fitted
 
 _SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
@@ -25,16 +29,29 @@ class ConvergenceWarning(sklearn.exceptions.ConvergenceWarning, logistic.Converg
     """Matches a filter for either library's warning."""
 
 
+@dataclass(eq=False, repr=False)
 class LogisticRegression(Estimator):
     """Binary or multinomial logistic regression, dense or sparse. Columns need no scaling.
 
-    - `alpha`: the strength of the penalty, 0 for none. Or `C`, which is 1 / `alpha`.
-    - `l1_ratio`: the share of the penalty that is L1. `penalty` may also name it.
-    - `class_weight`: `"balanced"`, or a dict from class to a factor on the weights of its rows.
-    - `tol`, `max_iter`: left out, the fit runs to the optimum that the precision allows.
+    `converged_` says whether the optimum was reached.
 
-    `solver`, `dual` and `random_state` choose among ways to the same optimum, and have no effect.
-    `converged_` says whether it was reached.
+    Arguments:
+
+    - `penalty`: `"l1"`, `"l2"` or None override `l1_ratio`, and `"elasticnet"` follows it.
+    - `alpha`: the strength of the penalty, 0 for none.
+    - `C`: 1 / `alpha`. Pass only one of the two.
+    - `l1_ratio`: the share of the penalty that is L1.
+    - `dual`: has no effect.
+    - `tol`: the tolerance at which the fit stops. Left out, it runs to the optimum that the precision allows.
+    - `fit_intercept`: whether the scores have an intercept.
+    - `intercept_scaling`: must be 1, as the intercept is never penalised.
+    - `class_weight`: `"balanced"`, or a dict from class to a factor on the weights of its rows.
+    - `random_state`: has no effect.
+    - `solver`: `"auto"` or any of scikit-learn's. All lead to the same optimum, so it has no effect.
+    - `max_iter`: the most steps to take.
+    - `verbose`: if not 0, a fit that converges prints how it ended.
+    - `warm_start`: must be false, as every fit starts from the discriminant solution.
+    - `n_jobs`: has no effect but a warning, as a fit uses every core.
 
     >>> model = LogisticRegression(C=np.inf).fit([[0], [0], [0], [1], [1], [1]], [-1, -1, 1, -1, 1, 1])
     >>> model.predict_proba([[1]]).round(3).tolist()
@@ -42,35 +59,34 @@ class LogisticRegression(Estimator):
     """
 
     _accepts_sparse, _accepts_nan = True, False
-    # Estimators pickled by 0.1.0 have no `alpha` of their own.
-    alpha = 1.0
 
-    def __init__(
-        self,
-        penalty: str | None = "deprecated",
-        *,
-        alpha: float = 1.0,
-        C: float = 1.0,
-        l1_ratio: float | None = 0.0,
-        dual: bool = False,
-        tol: float | None = None,
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: Any = None,
-        random_state: Any = None,
-        solver: str = "lbfgs",
-        max_iter: int | None = None,
-        verbose: int = 0,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.penalty, self.C, self.l1_ratio, self.dual, self.tol = penalty, C, l1_ratio, dual, tol
-        self.fit_intercept, self.intercept_scaling, self.class_weight = fit_intercept, intercept_scaling, class_weight
-        self.random_state, self.solver, self.max_iter = random_state, solver, max_iter
-        self.verbose, self.warm_start, self.n_jobs, self.alpha = verbose, warm_start, n_jobs, alpha
+    penalty: str | None = "deprecated"
+    _: KW_ONLY
+    # Estimators pickled by 0.1.0 have no `alpha`, and take this default.
+    alpha: float = 1.0
+    C: float = 1.0
+    l1_ratio: float | None = 0.0
+    dual: bool = False
+    tol: float | None = None
+    fit_intercept: bool = True
+    intercept_scaling: float = 1
+    class_weight: Mapping[Any, float] | str | None = None
+    random_state: int | np.random.RandomState | None = None
+    solver: str = "lbfgs"
+    max_iter: int | None = None
+    verbose: int = 0
+    warm_start: bool = False
+    n_jobs: int | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit from scratch. A weight counts its row that many times."""
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit from scratch.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], as an array, a data frame or a sparse matrix.
+        - `y`: the class of each row, [n]: labels of any one type that can be sorted.
+        - `sample_weight`: how many times each row counts, [n], or one number for all.
+        """
         options = self._options()
         with self._all_or_nothing():
             x = self._read(X, reset=True)
@@ -85,11 +101,19 @@ class LogisticRegression(Estimator):
             self._state = State(model)
             self.n_iter_: Int[np.ndarray, " 1"] = np.array([int(info.steps)], np.int32)
             self.converged_ = bool(info.converged)
-            self._report(info)
+            if not self.converged_:
+                warnings.warn(_why_not_converged(info), ConvergenceWarning, stacklevel=2)
+            elif self.verbose:
+                print(info.message)
         return self
 
-    def decision_function(self, X: Any) -> Float[np.ndarray, "n ..."]:
-        """`X @ coef_.T + intercept_`. For two classes, the log-odds of the second."""
+    def decision_function(self, X: MatrixLike) -> Float[np.ndarray, "n ..."]:
+        """`X @ coef_.T + intercept_`. For two classes, the log-odds of the second.
+
+        Arguments:
+
+        - `X`: the rows, [n, d], in a form that `fit` takes.
+        """
         return self._decision(outputs.logits, X)
 
     @fitted
@@ -138,7 +162,7 @@ class LogisticRegression(Estimator):
             warnings.warn(f"penalty=None overrides C={self.C} and alpha={self.alpha}.", stacklevel=4)
         return share
 
-    def _weights(self, batch: Batch) -> Any:
+    def _weights(self, batch: LabelledRows) -> Weights:
         if self.class_weight is None:
             return batch.weights
         weights = None if batch.weights is None else np.asarray(batch.weights)
@@ -158,15 +182,10 @@ class LogisticRegression(Estimator):
             raise ValueError(f"The classes, {unlisted}, are not in class_weight, which has {list(listed)}.")
         return non_negative([listed.get(label, 1) for label in classes], "class_weight")
 
-    def _report(self, info: logistic.LogisticInfo) -> None:
-        if self.converged_:
-            if self.verbose:
-                print(info.message)
-            return
-        if info.separable:
-            message = "The classes are separable, wholly or in part, so no unpenalised fit exists. Use a finite C."
-        elif info.imprecise:
-            message = info.message
-        else:
-            message = f"Not converged after {int(info.steps)} steps. Raise max_iter or tol, or lower C."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+def _why_not_converged(info: logistic.LogisticInfo) -> str:
+    if info.separable:
+        return "The classes are separable, wholly or in part, so no unpenalised fit exists. Use a finite C."
+    if info.imprecise:
+        return info.message
+    return f"Not converged after {int(info.steps)} steps. Raise max_iter or tol, or lower C."

@@ -1,56 +1,58 @@
 """A Markov chain for each class, over strings or lists of tokens."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import groupby
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import regex
-from jaxtyping import Float, Shaped
+from jaxtyping import Bool, Float, Shaped
 from sklearn.utils import Tags
 
 from jgen._numerics.errors import DataError
-from jgen._tables.cells import Coded, as_text, code_sequences
-from jgen._tables.encoder import Encoder
+from jgen._tables.cells import Coded, as_text, code_sequences, coded
+from jgen._tables.encoder import Encoder, PartInput
 from jgen._tables.interpretation import composed
 from jgen._tables.kinds import Reading
 from jgen._tables.vocabulary import positions
 from jgen.sklearn import _labels
-from jgen.sklearn._encoded import Encoded, Table
+from jgen.sklearn._encoded import Encoded, RawColumns
+from jgen.sklearn._estimator import MatrixLike
 from jgen.sklearn._state import fitted
 
 _COLUMN = "X"
 _COMBINING = regex.compile(r"\P{NFC_Quick_Check=Yes}")
 
 
+@dataclass(eq=False, repr=False)
 class MarkovClassifier(Encoded):
     """Classifies strings, lists of tokens, or the rows of a matrix of tokens.
 
-    - `order`: how many symbols before it each symbol depends on.
-    - `alphabet`: all the symbols. Left out, it is those of the training rows.
-    - `gap`: the token for padding or an unknown symbol. No step is counted across it. None, NaN and, in a
-      prediction, a symbol outside the alphabet are gaps too. Pass `gap=None` if −1 is a real symbol.
+    Arguments:
 
-    The other parameters are those of `MultinomialNB`.
+    - `order`: how many symbols before it each symbol depends on.
+    - `alpha`: the prior's pseudo-count, a single number. 0 is maximum likelihood.
+    - `alphabet`: all the symbols. Left out, it is those of the training rows.
+    - `gap`: the token for padding or an unknown symbol. No step is counted across it. None, NaN and, in a prediction, a
+      symbol outside the alphabet are gaps too. Pass `gap=None` if −1 is a real symbol.
+    - `fit_prior`: if false, the classes are equally probable, whatever their frequencies.
+    - `class_prior`: class probabilities, [k], which override `fit_prior`.
+    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
 
     >>> MarkovClassifier().fit(["ababab", "aaabbb"], ["zigzag", "runs"]).predict(["baba", "bbaa"]).tolist()
     ['zigzag', 'runs']
     """
 
-    def __init__(
-        self,
-        order: int = 1,
-        *,
-        alpha: float = 1.0,
-        alphabet: Any = None,
-        gap: Any = -1,
-        fit_prior: bool = True,
-        class_prior: Any = None,
-        method: str = "mean",
-    ) -> None:
-        self.order, self.alpha, self.alphabet, self.gap = order, alpha, alphabet, gap
-        self.fit_prior, self.class_prior, self.method = fit_prior, class_prior, method
+    order: int = 1
+    _: KW_ONLY
+    alpha: float = 1.0
+    alphabet: Iterable[object] | None = None
+    gap: object = -1
+    force_alpha: bool = field(default=True, init=False)
 
     @fitted
     def symbols_(self) -> Shaped[np.ndarray, " s"]:
@@ -72,34 +74,36 @@ class MarkovClassifier(Encoded):
         (chain,) = self.model_.density.parts.values()
         return chain
 
-    def _read(self, X: Any, *, reset: bool) -> Table:
+    def _read(self, X: MatrixLike, *, reset: bool) -> RawColumns:
         if reset:
             self._gaps, self._encoder = {None, as_text(self.gap)}, Encoder.of({_COLUMN: Reading("tokens")}, self.order)
             if self.alphabet is not None:
-                self._encoder = self._with_symbols(set(map(as_text, self.alphabet)) - self._gaps, room=False)
+                self._encoder = self._with_symbols(
+                    {text for text in map(as_text, self.alphabet) if text is not None} - self._gaps, room=False
+                )
         # An alphabet that lists an accent by itself asks for the characters as they are.
         as_they_are = self._encoder.text_version == 1 or (
             self.alphabet is not None and any(map(_COMBINING.search, self._encoder.vocabularies[_COLUMN]))
         )
-        return Table({_COLUMN: _sequences(X, compose=not as_they_are)})
+        return RawColumns({_COLUMN: _sequences(X, compose=not as_they_are)})
 
-    def _extended(self, table: Table, counted: Any, *, room: bool) -> Encoder:
-        cells: Any = table.columns[_COLUMN]
+    def _extended(self, table: RawColumns, counted: Bool[np.ndarray, " n"] | None, *, room: bool) -> Encoder:
+        cells = coded(table.columns, _COLUMN)
         symbols = cells.values if counted is None else Coded(cells.values, cells[counted].codes.ravel()).present()
         new = set(symbols) - self._gaps - self._encoder.vocabularies[_COLUMN].keys()
         if new and self.alphabet is not None:
             raise DataError("X holds the symbol {value}, which is not in alphabet.", {"value": repr(min(new))})
         return self._with_symbols(new, room=room)
 
-    def _with_symbols(self, new: set[Any], *, room: bool) -> Encoder:
+    def _with_symbols(self, new: set[str], *, room: bool) -> Encoder:
         encoder = self._encoder
         # Shorter numerals first, so that the symbols 0, 1, 2, … keep their numbers.
         for _, group in groupby(sorted(new, key=_digits), _digits):
             encoder = encoder.with_values({_COLUMN: group}, room=room)
         return encoder
 
-    def _encode(self, encoder: Encoder, table: Table) -> dict[str, Any]:
-        cells: Any = table.columns[_COLUMN]
+    def _encode(self, encoder: Encoder, table: RawColumns) -> dict[str, PartInput]:
+        cells = coded(table.columns, _COLUMN)
         if cells.starts is not None:
             return encoder.encode(table.columns)
         numbers = positions(cells.values, encoder.vocabularies[_COLUMN], len(cells.values))
