@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jgen import _migration  # noqa: F401
+
 if TYPE_CHECKING:
     from jgen._api import *  # noqa: F403
 

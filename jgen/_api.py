@@ -5,19 +5,22 @@ from jgen._data.rows.workers import local_devices
 from jgen._data.streams.batches import BatchError
 from jgen._families.bernoulli import Bernoulli
 from jgen._families.categorical import Categorical
-from jgen._families.contract import Density, Family
+from jgen._families.contract import Density, Family, Input, LeftOut
 from jgen._families.gaussian import Gaussian
+from jgen._families.mapped import Mapped
 from jgen._families.markov import Markov
 from jgen._families.multinomial import Multinomial
 from jgen._families.poisson import Poisson
 from jgen._families.product import Product
+from jgen._families.wrapper import WrappedDensity, Wrapper
 from jgen._files import load, save
 from jgen._generative.changing import update, with_class_prior
+from jgen._generative.em import EMInfo
 from jgen._generative.fit import fit
 from jgen._generative.incomplete import summarize_incomplete
 from jgen._generative.model import Classifier
 from jgen._generative.pipeline import estimate, merge, summarize
-from jgen._generative.semi_supervised import EMInfo, fit_em
+from jgen._generative.semi_supervised import fit_em
 from jgen._generative.stream import summarize_stream
 from jgen._generative.summary import Summary
 from jgen._generative.validation.cross_validation import CrossValidation, cross_validate
@@ -27,6 +30,8 @@ from jgen._logistic.model import LogisticClassifier
 from jgen._logistic.stream import fit_logistic_stream
 from jgen._numerics.errors import ConvergenceWarning, DataError, NoEstimateError
 from jgen._numerics.members import Members
+from jgen._numerics.statistics import Statistic
+from jgen._registry import register
 
 __all__ = [
     "BatchError",
@@ -40,15 +45,21 @@ __all__ = [
     "EMInfo",
     "Family",
     "Gaussian",
+    "Input",
+    "LeftOut",
     "LogisticClassifier",
     "LogisticInfo",
+    "Mapped",
     "Markov",
     "Members",
     "Multinomial",
     "NoEstimateError",
     "Poisson",
     "Product",
+    "Statistic",
     "Summary",
+    "WrappedDensity",
+    "Wrapper",
     "conjugate",
     "cross_validate",
     "estimate",
@@ -60,6 +71,7 @@ __all__ = [
     "load",
     "local_devices",
     "merge",
+    "register",
     "save",
     "summarize",
     "summarize_incomplete",

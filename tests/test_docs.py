@@ -1,5 +1,7 @@
 """The Python examples of each page run, in order, as one program."""
 
+import enum
+import inspect
 import re
 from pathlib import Path
 
@@ -31,3 +33,17 @@ def test_links_between_pages_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", EXAMPLE.sub("", page.read_text()))
         assert [target for target in targets if not (page.parent / target).exists()] == [], page
+
+
+def public_objects():
+    for module in (jgen, jgen.conjugate, jgen.plot, jgen.sklearn):
+        found = {name: getattr(module, name) for name in module.__all__}
+        yield from (pytest.param(item, id=name) for name, item in found.items() if callable(item))
+
+
+@pytest.mark.parametrize("item", public_objects())
+def test_a_public_docstring_lists_its_arguments_and_gives_an_example(item):
+    assert ">>> " in item.__doc__
+    if not (inspect.isclass(item) and issubclass(item, Warning | enum.Enum)):
+        listed = " ".join(re.findall(r"^ *- (`.*?):", item.__doc__, re.M))
+        assert [name for name in inspect.signature(item).parameters if f"`{name}`" not in listed] == []

@@ -2,25 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import DTypeLike, PyTree
 
 from jgen._data.block import Block
 from jgen._data.labels import read_labels, read_weights
-from jgen._data.rows.base import Rows, resident_block_rows
+from jgen._data.rows.base import Rows
 from jgen._data.rows.device import DeviceRows
 from jgen._data.rows.host import HostRows
 from jgen._data.rows.placement import fetch, spread_of
 from jgen._data.rows.sharded import ShardedRows
 from jgen._data.rows.sources import Dense, read
 from jgen._data.rows.staging import joined
-from jgen._families.contract import Reader, by_part, inputs_of
-from jgen._generative.summary import Widths
-from jgen._numerics.checks import transforming
+from jgen._families.contract import Family, Input, Reader, Widths, by_part, inputs_of
+from jgen._numerics.checks import is_traced, transforming
 from jgen._numerics.errors import DataError
+from jgen._numerics.platform.sizes import resident_block_rows
+from jgen._numerics.statistics import MOST_CELLS
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -30,7 +33,7 @@ class Dataset:
     """`x` holds a `Source` for each input of `reader`."""
 
     reader: Reader
-    x: Any
+    x: PyTree
     num_rows: int
     widths: Widths
     dtype: np.dtype
@@ -63,6 +66,29 @@ class Dataset:
         if spread is not None:
             return ShardedRows(arrays, self.num_rows, size, spread)
         return DeviceRows(Block(*arrays, np.array([0, self.num_rows], np.int32)), self.num_rows, size)  # type: ignore[arg-type]
+
+    @property
+    def family(self) -> Family:
+        assert isinstance(self.reader, Family)
+        return self.reader
+
+    def summary_cells(self) -> tuple[int, int]:
+        """The numbers in the summary of these rows, and in one class's. Too many are refused."""
+        count_cells = partial(type(self.family).cells, self.family, jax.tree.map(lambda source: source.width, self.x))
+        if (cells := count_cells(self.num_classes)) > MOST_CELLS:
+            raise ValueError(
+                f"A summary of {self.num_classes:,} classes would hold {cells:,} numbers, or "
+                f"{cells * self.dtype.itemsize / 2**30:,.0f} GiB. The limit is {MOST_CELLS:,} numbers. "
+                "Number labels and codes 0, 1, 2, …, or choose a smaller model."
+            )
+        return cells, count_cells(1)
+
+    def largest_codes(self, family: Family) -> PyTree:
+        """What sizes `family` for these rows, or None if it has no open sizes."""
+        if Input.CODES not in jax.tree.leaves(inputs_of(family)):
+            return None
+        arrays = jax.tree.map(lambda source: getattr(source, "array", None), self.x)
+        return family.largest_codes(arrays, None if is_traced(self.weights) else self.weights)
 
     def on_devices(self) -> bool:
         """Whether any of `x` is traced, sharded or on an accelerator."""
@@ -102,7 +128,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
     return replace(parts[-1], x=x, y=y, weights=weights, num_rows=len(y))
 
 
-def unlabelled(reader: Reader, x: Any, dtype: Any = None, *, whole_cells: bool = False) -> Dataset:
+def unlabelled(reader: Reader, x: PyTree, dtype: DTypeLike | None = None, *, whole_cells: bool = False) -> Dataset:
     sources = read(inputs_of(reader), x, whole_cells=whole_cells)
     parts = by_part(reader, sources) if isinstance(sources, dict) else [((), sources)]
     if len({len(source) for _, source in parts}) > 1:
@@ -112,7 +138,9 @@ def unlabelled(reader: Reader, x: Any, dtype: Any = None, *, whole_cells: bool =
     return Dataset(reader, sources, len(parts[0][1]), widths, _working_dtype(parts, dtype))
 
 
-def labelled(reader: Reader, x: Any, y: Any, weights: Any, num_classes: int | None, dtype: Any = None) -> Dataset:
+def labelled(
+    reader: Reader, x: PyTree, y: Any, weights: Any, num_classes: int | None, dtype: DTypeLike | None = None
+) -> Dataset:
     data = unlabelled(reader, x, dtype)
     if data.num_rows == 0:
         raise DataError("x has no rows.")

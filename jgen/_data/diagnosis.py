@@ -7,14 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import PyTreeDef
-from jaxtyping import Array, Bool, Int, Shaped
+from jaxtyping import Array, Bool, DTypeLike, Int, PyTree, Shaped
 
-from jgen._data.block import Block, faulty_rows
+from jgen._data.block import Block
 from jgen._data.dataset import Dataset
+from jgen._data.holes import unskipped_parts
 from jgen._data.rows.base import kernel, run_block
 from jgen._data.rows.placement import fetch
 from jgen._data.rows.sources import Dense
 from jgen._families.contract import Family, Reader, by_part
+from jgen._families.screening import faulty_rows
 from jgen._numerics.checks import cast_floats, first_index
 from jgen._numerics.entries import Tiles
 from jgen._numerics.errors import DataError, NoEstimateError
@@ -23,7 +25,7 @@ from jgen._numerics.errors import DataError, NoEstimateError
 def _block_faults(fitting: bool, reader: Reader, block: Block) -> list[Any]:
     reader = cast_floats(reader, jax.tree.leaves(block.x)[0].dtype)
     parts = by_part(reader, block.x, reader.faults(block.x, fitting=fitting))
-    return [((own.rows, own.columns) if isinstance(own, Tiles) else None, faults) for _, own, faults in parts]
+    return [((x.rows, x.columns) if isinstance(x, Tiles) else None, faults) for _, x, faults in parts]
 
 
 def raise_for_entries(data: Dataset, *, fitting: bool) -> None:
@@ -43,6 +45,10 @@ def raise_for_entries(data: Dataset, *, fitting: bool) -> None:
                 if mask.any():
                     i, j = first_index(mask)
                     row, column = (i, j) if tiles is None else (int(tiles[0][i]), int(tiles[1][i, j]))
+                    if mask.shape[1] == 1 and source.row_cells != 1:
+                        raise DataError(f"In row {{row}} of {{x}}, {requirement}.", {"part": keys, "row": start + row})
+                    if fitting and keys in unskipped_parts(data.reader) and np.isnan(source.entry(start + row, column)):
+                        requirement += ". Use jgen.fit or jgen.summarize_incomplete, which run EM"
                     raise _bad_entry(source, keys, start + row, column, requirement, data.dtype)
 
 
@@ -68,7 +74,7 @@ def _raise_on_devices(data: Dataset, fitting: bool) -> None:
         raise error.reworded(row=row) from None
 
 
-def _faulty_rows(fitting: bool, reader: Reader, x: Any) -> tuple[Bool[Array, " n"], Bool[Array, " n"]]:
+def _faulty_rows(fitting: bool, reader: Reader, x: PyTree) -> tuple[Bool[Array, " n"], Bool[Array, " n"]]:
     faulty = faulty_rows(cast_floats(reader, jax.tree.leaves(x)[0].dtype), x, fitting=fitting)
     return faulty, faulty
 
@@ -80,7 +86,9 @@ def _row_of(array: Shaped[Array, "n d"], row: int) -> Shaped[Array, "1 d"]:
     return jnp.where(chosen, array, jnp.zeros_like(array)).sum(0, array.dtype, keepdims=True)
 
 
-def _bad_entry(source: Any, keys: tuple[str, ...], row: int, column: int, requirement: str, dtype: Any) -> DataError:
+def _bad_entry(
+    source: Any, keys: tuple[str, ...], row: int, column: int, requirement: str, dtype: DTypeLike
+) -> DataError:
     value = source.entry(row, column)
     if np.isfinite(value) and abs(float(value)) > float(np.finfo(dtype).max):
         requirement = f"that is too large for {dtype}; rescale it or enable x64"
@@ -89,7 +97,7 @@ def _bad_entry(source: Any, keys: tuple[str, ...], row: int, column: int, requir
     return DataError(f"{{x}} holds {{value}} in row {{row}}, {across} {{column}}, but {requirement}.", place)
 
 
-def overflow(dtype: Any) -> DataError:
+def overflow(dtype: DTypeLike) -> DataError:
     return DataError(f"The sums of x overflow {dtype}. Rescale its largest columns or the weights, or use float64.")
 
 

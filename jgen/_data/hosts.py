@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
 
 from jgen._data.rows.placement import local_copy
-from jgen._families.categorical import LevelCounts
-from jgen._numerics.statistics import merge_tree_across
-from jgen._numerics.wide import widen
+from jgen._numerics.statistics import Statistic, is_node, merge_tree_across
 
 _AXIS = "devices"
 
@@ -42,7 +40,7 @@ def failing_together(across_hosts: bool) -> Iterator[None]:
         raise RuntimeError(f"The fit failed on process {failed[0]}, whose error gives the cause.")
 
 
-def as_on(process: int, tree: Any) -> Any:
+def as_on(process: int, tree: PyTree) -> PyTree:
     """That process's `tree`, on every host."""
     return local_copy(multihost_utils.broadcast_one_to_all(tree, is_source=jax.process_index() == process))
 
@@ -53,33 +51,30 @@ def check_same(description: str, what: str) -> None:
         raise ValueError(f"Every host must have the same {what}, but processes 0 and {differing[0]} differ.")
 
 
-def check_same_form(tree: Any) -> None:
+def check_same_form(tree: PyTree) -> None:
     form = jax.tree.structure(tree), [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(tree)]
     check_same(str(form), "family, columns, classes and precision")
 
 
-def with_common_levels(tree: Any) -> Any:
-    """`tree` with room for the categories that only other hosts have seen."""
+def with_common_sizes(tree: PyTree) -> PyTree:
+    """`tree` with room for what only other hosts have seen, such as their categories."""
 
-    def grown(node: Any) -> Any:
-        if not isinstance(node, LevelCounts):
-            return node
-        levels = tuple(gathered(*node.levels).max(0).tolist())
-        empty = np.zeros((node.counts.shape[0], sum(levels)), node.counts.dtype)
-        return node.merge(LevelCounts(widen(jnp.asarray(empty)), levels))
+    def grown(node: PyTree) -> PyTree:
+        sizes = node.sizes() if isinstance(node, Statistic) else ()
+        return node.resized(tuple(gathered(*sizes).max(0).tolist())) if sizes else node
 
-    return jax.tree.map(grown, tree, is_leaf=lambda node: isinstance(node, LevelCounts))
+    return jax.tree.map(grown, tree, is_leaf=is_node)
 
 
-def merge_hosts(tree: Any) -> Any:
+def merge_hosts(tree: PyTree) -> PyTree:
     """The merged statistics of every host, the same on each. All must pass trees of one form."""
     mesh, merge = _merging()
     sharding = NamedSharding(mesh, PartitionSpec(_AXIS))
 
     def stacked(leaf: Any) -> jax.Array:
         # One device of each host gives its statistics. Zeros are those of no rows.
-        own = np.asarray(leaf)[None]
-        parts = [jax.device_put(np.zeros_like(own) if i else own, d) for i, d in enumerate(jax.local_devices())]
+        local = np.asarray(leaf)[None]
+        parts = [jax.device_put(np.zeros_like(local) if i else local, d) for i, d in enumerate(jax.local_devices())]
         return jax.make_array_from_single_device_arrays((jax.device_count(), *leaf.shape), sharding, parts)
 
     with jax.set_mesh(mesh):
@@ -91,7 +86,7 @@ def merge_hosts(tree: Any) -> Any:
 def _merging() -> tuple[Mesh, Any]:
     mesh, parts = Mesh(jax.devices(), _AXIS), PartitionSpec(_AXIS)
 
-    def merge(stacked: Any) -> Any:
+    def merge(stacked: Any) -> PyTree:
         return merge_tree_across(jax.tree.map(lambda leaf: leaf[0], stacked), _AXIS)
 
     return mesh, jax.jit(jax.shard_map(merge, mesh=mesh, in_specs=parts, out_specs=PartitionSpec()))

@@ -7,7 +7,7 @@ import os
 import secrets
 import stat
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,7 +18,7 @@ from safetensors import SafetensorError, safe_open
 FilePath = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
 
-VERSION = 1
+VERSIONS = 1, 2
 # safetensors reads no header beyond 100 MB, and the list of arrays needs room in it too.
 MOST_HEADER_BYTES = 90_000_000
 
@@ -56,8 +56,8 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
 
 
 def write(path: FilePath, arrays: Mapping[str, Any], header: Mapping[str, Any]) -> None:
-    """Write named arrays and a JSON object. The keys `"crc32"` and `"version"`, respectively, are taken."""
-    text = json.dumps({"version": VERSION, **header}, allow_nan=False, separators=(",", ":"))
+    """Write named arrays and a JSON object. The array name `"crc32"` is taken, and the header has a `"version"`."""
+    text = json.dumps(header, allow_nan=False, separators=(",", ":"))
     if (size := len(json.dumps(text))) > MOST_HEADER_BYTES:
         raise ValueError(f"The names and metadata take {size:,} bytes, but a file holds at most {MOST_HEADER_BYTES:,}.")
     # safetensors copies an array's memory as it lies, whatever its strides.
@@ -88,6 +88,16 @@ def read(path: FilePath) -> tuple[Arrays, dict[str, Any]]:
     return arrays, header
 
 
+class UnknownError(Exception):
+    """A file holds something that this version has no meaning for."""
+
+
+def known(name: Any, choices: Container[Any], what: str) -> Any:
+    if name not in choices:
+        raise UnknownError(f"the {what} {name!r:.60}")
+    return name
+
+
 def damaged(path: FilePath, reason: str) -> ValueError:
     return ValueError(f"{os.fspath(path)!r} is damaged: {reason}. Copy or save it again.")
 
@@ -95,12 +105,12 @@ def damaged(path: FilePath, reason: str) -> ValueError:
 def _header(name: str, text: str) -> dict[str, Any]:
     try:
         header = json.loads(text)
-        version = header.pop("version")
+        version = header["version"]
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise damaged(name, "its header is garbled") from None
-    if version != VERSION:
+    if version not in VERSIONS:
         raise ValueError(
-            f"{name!r} has format version {version!r:.20}, but this jgen reads version {VERSION}. Upgrade jgen."
+            f"{name!r} has format version {version!r:.20}, but this jgen reads up to {VERSIONS[-1]}. Upgrade jgen."
         )
     return header
 

@@ -1,127 +1,262 @@
-"""What a family must provide to be fitted, merged, streamed, sharded and combined."""
+"""What a family must provide, and what it may. Code above this package knows families only through these classes."""
 
 import abc
 import enum
-from typing import Any, Literal, Self
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import equinox as eqx
 import jax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jgen._numerics.members import Members
-from jgen._numerics.pickling import Picklable
+from jgen._numerics.statistics import merge_trees
+from jgen._numerics.wide import Wide
+from jgen._registry import pickled
 
 Method = Literal["ml", "map", "mean", "predictive"]
+Keys = tuple[str, ...]
+"""The way to one input through the dicts of a `Product`."""
+Widths = tuple[tuple[Keys, int | None], ...]
+"""Each input's keys and its number of columns. Sequences have none."""
 
 NEEDS_CARE = "{x} has columns too nearly dependent for float32, and this device has no float64. Fit on a CPU or GPU."
 """The fault by which a `quick` family asks for the careful one. Users see it only where that has no more digits."""
+_NO_DISTANCES = "Only a Gaussian model has Mahalanobis distances. Use log_density."
 
 
 class Input(enum.Enum):
-    """How a family wants its rows. Every kind arrives as floats of the working precision."""
+    """How a family wants its rows. Every kind arrives as floats of the working precision.
+
+    >>> Input.COUNTS.value
+    'a dense matrix, or `Tiles` of a sparse one'
+    """
 
     NUMBERS = "a dense matrix"
     MEASUREMENTS = "a dense matrix, as a `Wide` where rounding would lose digits"
-    CODES = "a dense matrix whose column maxima size the family"
+    CODES = "a dense matrix whose largest codes size the family"
     COUNTS = "a dense matrix, or `Tiles` of a sparse one"
     ADDENDS = "like COUNTS, but a sparse cell may be split over several entries"
     FEATURES = "MEASUREMENTS if dense, ADDENDS if sparse"
     SEQUENCES = "a matrix padded with −1, or `Tiles` of unequal sequences"
 
 
-class Density(Picklable):
-    """A fitted p(x | class)."""
+class LeftOut(NamedTuple):
+    """Training rows, each of which is to be scored by the fit without it.
+
+    Arguments:
+
+    - `x`, `labels`, `weights`: the rows, and the class and weight of each.
+    - `weighted`: false if all weights are 1 or 0.
+
+    >>> LeftOut(None, jnp.array([1]), jnp.ones(1), False).in_own_class(jnp.array([7.0]), 2).tolist()
+    [[0.0, 7.0]]
+    """
+
+    x: PyTree
+    labels: Int[Array, " n"]
+    weights: Float[Array, " n"]
+    weighted: bool
+
+    def in_own_class(self, values: Float[Array, " n"], num_classes: int) -> Float[Array, "n k"]:
+        """Each row's value in the column of its class, and 0 in the others."""
+        return jnp.where(jax.nn.one_hot(self.labels, num_classes, dtype=bool), values[:, None], 0)
+
+
+class Density(eqx.Module):
+    """A fitted p(x | class), whose fields are its parameters. Only `log_likelihood` is required.
+
+    In its methods `x` is a block of rows, and `labels` [n] the class of each row to draw with the random `key`.
+
+    >>> class Flat(Density):
+    ...     def log_likelihood(self, x, *, relative=False):
+    ...         return jnp.zeros((len(x), 2))
+    """
+
+    __reduce__ = pickled
 
     @abc.abstractmethod
-    def log_likelihood(self, x: Any, *, relative: bool = False) -> Float[Array, "n k"]:
+    def log_likelihood(self, x: PyTree, *, relative: bool = False) -> Float[Array, "n k"]:
         """log p(x | class). If `relative`, any term that all classes share may be left out."""
 
-    def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> Shaped[Array, "n d"]:
+    def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> PyTree:
         """One row from each label's class."""
         raise NotImplementedError(f"{type(self).__name__} does not define sample(key, labels).")
 
+    def sample_of_lengths(self, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: PyTree, longest: int) -> PyTree:
+        """`sample`, for a family that counts `tokens`: rows of `lengths` [n] tokens, padded to `longest`."""
+        return self.sample(key, labels)
 
-class DensityGivenLength(Density):
-    """A density that says nothing about how many tokens a row has."""
+    def marginal(self) -> "Density":
+        """A density that also scores rows with missing cells, if this one gives NaN for them."""
+        return self
 
-    @abc.abstractmethod
-    def sample_of_lengths(
-        self, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: Int[Array, " n"], longest: int
-    ) -> Shaped[Array, "n width"]:
-        """One row from each label's class. Sequences are padded to `longest`."""
+    def impute(self, x: PyTree, probabilities: Float[Array, "n k"]) -> PyTree:
+        """In each missing cell, its mean given the rest of its row, whose classes have these `probabilities`."""
+        return None
+
+    def can_impute(self) -> PyTree[bool]:
+        """For each input, whether `impute` fills it."""
+        return type(self).impute is not Density.impute
+
+    def squared_distances(self, x: PyTree) -> Float[Array, "n k"]:
+        """How far each row lies from each class."""
+        raise AttributeError(_NO_DISTANCES)
 
 
 class Reader(eqx.Module):
     """Says what form rows must have, and which values they may hold."""
 
     @abc.abstractmethod
-    def faults(self, x: Any, *, fitting: bool) -> Any:
-        """For each way an entry can be invalid, a message and a mask of the entries."""
+    def faults(self, x: PyTree, *, fitting: bool) -> PyTree:
+        """For each way in which an entry of `x` can be invalid, a requirement and a mask of those that break it."""
 
-    def may_have_faults(self, x: Any) -> Bool[Array, ""] | bool:
+    def may_have_faults(self, x: PyTree) -> Bool[Array, ""] | bool:
         """A quick test of a whole block. Where it is false, `faults` is skipped."""
         return True
 
-    def inputs(self) -> Any:
+    def inputs(self) -> PyTree[Input]:
         """The `Input` that this takes, or a dict of them."""
         return Input.NUMBERS
 
+    def skips_missing(self) -> PyTree[bool]:
+        """For each input, false if its missing cells need EM."""
+        return True
 
-class Family(Reader):
-    """A kind of class-conditional distribution, with its prior."""
+
+Statistics = TypeVar("Statistics")
+Fitted = TypeVar("Fitted", bound=Density)
+
+
+class Family(Reader, Generic[Statistics, Fitted]):
+    """A kind of class-conditional distribution, whose fields are its settings and its prior.
+
+    `faults`, `summarize` and `estimate` are required. Every other method is a capability that it may offer.
+    In them `statistics` are what `summarize` gave for all the rows, `density` is what `estimate` made of
+    them, and `method` is `"ml"`, `"map"`, `"mean"` or `"predictive"`. The manual has a whole example.
+
+    >>> import jgen
+    >>> isinstance(jgen.Poisson(), Family), jgen.Poisson().inputs().name
+    (True, 'COUNTS')
+    """
+
+    __reduce__ = pickled
 
     @abc.abstractmethod
-    def summarize(self, x: Any, members: Members) -> Any:
+    def summarize(self, x: PyTree, members: Members) -> Statistics:
         """Sufficient statistics of a block: a tree of arrays that add up, with the class axis first."""
 
     @abc.abstractmethod
-    def estimate(self, statistics: Any, method: Method) -> tuple[Density, Any]:
-        """The density, and `Faults` with masks [k] or [k, d] of the estimates that do not exist.
+    def estimate(self, statistics: Statistics, method: Method) -> tuple[Fitted, PyTree]:
+        """The density, and a message and a mask [k] or [k, d] for each way in which an estimate may not exist.
 
         Messages may use `{label}`, `{column}` and `{x}`. The density should be finite regardless.
         """
 
-    def cells(self, width: Any, num_classes: int) -> int:
-        """Roughly how many numbers a summary holds. This sets the size of a block."""
+    def kind(self) -> str:
+        """Families of one kind can use each other's summaries."""
+        return type(self).__name__
+
+    def cells(self, width: PyTree[int | None], num_classes: int) -> int:
+        """Roughly how many numbers the summary of `width` columns holds. This sets the size of a block."""
         return num_classes * width
 
-    def sized(self, maxima: Any) -> Self:
-        """The family with any open sizes set from the column maxima of its `Input.CODES`."""
-        return self
-
-    def quick(self) -> Self:
-        """A family that is tried first: quicker, and as good unless it `needs_care` or its estimate says so."""
-        return self
-
-    def needs_care(self, statistics: Any) -> Bool[Array, ""] | bool:
-        """Whether statistics from the `quick` family must be taken again."""
-        return False
-
-    def estimate_held(self, statistics: Any, anchor: Any, method: Method) -> tuple[Density, Any]:
-        """`estimate`, but a prior that is tuned to the data is tuned to the statistics `anchor`. EM needs it fixed."""
-        return self.estimate(statistics, method)
-
-    def log_prior(self, density: Any, anchor: Any, method: Method) -> Float[Array, ""] | float:
-        """What `estimate_held` maximises besides the log-likelihood, up to a constant. It is part of EM's objective."""
-        return 0.0
-
-    def posterior(self, statistics: Any) -> Any:
+    def posterior(self, statistics: Statistics) -> PyTree:
         """The posterior over each class's parameters."""
         raise NotImplementedError(f"{type(self).__name__} does not define a posterior.")
 
-    def log_evidence(self, statistics: Any) -> Float[Array, ""]:
+    def log_evidence(self, statistics: Statistics) -> Float[Array, ""]:
         """log p(rows | labels), with the parameters integrated out."""
         raise NotImplementedError(f"{type(self).__name__} does not define its evidence.")
 
+    def leave_out(self, density: Fitted, statistics: Statistics, method: Method, rows: LeftOut) -> Float[Array, "n k"]:
+        """log p(row | class) under the fit without that row, up to a constant in each row.
 
-def inputs_of(reader: Reader) -> Any:
+        NaN asks for a real refit: the formula would lose its digits, or the estimate might not exist.
+        """
+        raise ValueError(f"{type(self).__name__} has no closed form for leaving a row out. Use cross_validate.")
+
+    def background(self, statistics: Statistics, method: Method) -> Fitted:
+        """The density of one class that holds all the rows, for relative distances."""
+        raise AttributeError(_NO_DISTANCES)
+
+    def tokens(self, statistics: Statistics) -> PyTree[Float[Array, " k"] | None]:
+        """How many tokens each class has shown, if the density leaves open how many a row has."""
+        return None
+
+    # Growth, for `Input.CODES`.
+
+    def largest_codes(self, x: PyTree, weights: Float[Array, " n"] | None) -> PyTree:
+        """NumPy arrays that size the family for all of `x`. Batches combine by their maximum."""
+        return None
+
+    def sized(self, largest: PyTree) -> Self:
+        """The family with its open sizes set from the `largest` codes."""
+        return self
+
+    # A quicker version, for ordinary rows.
+
+    def quick(self) -> Self:
+        """A family that is tried first, and is as good unless it `needs_care` or its estimate says so."""
+        return self
+
+    def needs_care(self, statistics: Statistics) -> Bool[Array, ""] | bool:
+        """Whether statistics from the `quick` family must be taken again."""
+        return False
+
+    # EM's objective, for a family with a prior.
+
+    def estimate_held(self, statistics: Statistics, anchor: Statistics, method: Method) -> tuple[Fitted, PyTree]:
+        """`estimate`, but a prior that is tuned to the data is tuned to the statistics `anchor`."""
+        return self.estimate(statistics, method)
+
+    def log_prior(self, density: Fitted, anchor: Statistics, method: Method) -> Float[Array, ""] | float:
+        """What `estimate_held` maximises besides the log-likelihood, up to a constant."""
+        return 0.0
+
+    # EM over missing cells, for a family that does not skip them.
+
+    def skipping(self) -> "Family":
+        """A family that summarizes the observed cells in one pass."""
+        return self
+
+    def first_guess(self, observed: PyTree, earlier: PyTree, counts: Wide, method: Method) -> tuple[PyTree, PyTree]:
+        """Where EM starts, and its faults: from the totals of `skipping`, and of any `earlier` complete rows."""
+        return observed if earlier is None else merge_trees(earlier, observed), {}
+
+    def expecting(self, density: Fitted) -> "Family":
+        """The E-step: a family whose summary is that of the complete rows, as `density` expects it."""
+        return self
+
+    def after_step(self, density: Fitted, before: Fitted, failed: Bool[Array, " k"]) -> tuple[Fitted, Array | float]:
+        """The density to go on from, though the `failed` classes have no estimate, and how far it has moved."""
+        return density, 0.0
+
+
+Module = TypeVar("Module", bound=eqx.Module)
+
+
+def changed(module: Module, **fields: object) -> Module:
+    """`dataclasses.replace`, for a module whose constructor takes other arguments than its fields."""
+    copy = object.__new__(type(module))
+    vars(copy).update(vars(module), **fields)
+    return copy
+
+
+def inputs_of(reader: Reader) -> PyTree[Input]:
     """`reader.inputs()`, without the pytree that Equinox builds for a bound method: a fifth of a small call."""
     return type(reader).inputs(reader)
 
 
-def by_part(reader: Reader, *trees: Any) -> list[tuple[Any, ...]]:
+def by_part(reader: Reader, *trees: PyTree) -> list[tuple[Any, ...]]:
     """For each input of `reader`: its keys, then the matching subtree of each of `trees`."""
     structure: Any
     paths, structure = jax.tree.flatten_with_path(reader.inputs())
     keys = [tuple(entry.key for entry in path) for path, _ in paths]
     return list(zip(keys, *map(structure.flatten_up_to, trees), strict=True))
+
+
+def part_at(tree: PyTree, keys: Keys) -> Any:
+    for key in keys:
+        tree = tree[key]
+    return tree

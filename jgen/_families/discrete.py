@@ -1,7 +1,7 @@
 """What the discrete families share: checks, point estimates and tables of log-probabilities."""
 
+import abc
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -9,18 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.special import xlogy
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from jgen._families.contract import Method
+from jgen._families.contract import Density, Method
 from jgen._numerics.checks import Faults
 from jgen._numerics.entries import Entries, may_hold_non_finite, values_of
 from jgen._numerics.platform.kernels import column_max
 from jgen._numerics.special import divide, log
+from jgen._registry import register
 from jgen.conjugate import Dirichlet
 
 MISSING_CODE = -1
 
 
+@register("jgen.LogTable")
 class LogTable(eqx.Module):
     """Logarithms of class parameters, split into what all classes share and what tells them apart.
 
@@ -48,6 +50,19 @@ class LogTable(eqx.Module):
         return result if self.zeros is None else jnp.where(add_up(self.zeros) > 0, -jnp.inf, result)
 
 
+class TokenDensity(Density):
+    """A density that says nothing about how many tokens a row has."""
+
+    def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> Array:
+        raise ValueError("A row of tokens needs a length. Use model.sample(key, labels, lengths=...).")
+
+    def sample_of_lengths(self, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: PyTree, longest: int) -> Array:
+        return self.sample(key, labels) if lengths is None else self._draw(key, labels, lengths, longest)
+
+    @abc.abstractmethod
+    def _draw(self, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: Int[Array, " n"], longest: int) -> Array: ...
+
+
 def may_have_count_faults(x: Entries) -> Bool[Array, ""]:
     return may_hold_non_finite(x) | (values_of(x).min() < 0)
 
@@ -68,7 +83,7 @@ def without_noise(remainder: Float[Array, "k d"], total: Float[Array, " k"]) -> 
     return remainder - lax.stop_gradient(jnp.where(remainder < noise, remainder, 0))
 
 
-def broadcast_prior(value: Any, shape: tuple[int, ...], name: str, axes: str) -> Float[Array, "..."]:
+def broadcast_prior(value: Float[Array, "..."], shape: tuple[int, ...], name: str, axes: str) -> Float[Array, "..."]:
     try:
         np.broadcast_to(np.empty(value.shape, bool), shape)
     except ValueError:

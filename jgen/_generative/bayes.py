@@ -1,25 +1,27 @@
-"""From a summary to Bayes' rule."""
+"""Bayes' rule: p(k | x) = softmax over k of log p(x | k) + log p(k)."""
 
-from typing import Any
+from dataclasses import replace
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
-from jgen._data.block import faulty_rows
 from jgen._families.contract import Density, Family, Method
 from jgen._families.discrete import point_estimate
+from jgen._families.screening import faulty_rows
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import cast_floats
 from jgen._numerics.special import log
 from jgen._numerics.statistics import all_finite, as_values
+from jgen._prediction.outputs import Rule
+from jgen._registry import register
 from jgen.conjugate import Dirichlet
 
 ClassPrior = Float[Array, " k"] | Dirichlet | None
 
 
-class BayesRule(eqx.Module):
+@register("jgen.BayesRule")
+class BayesRule(Rule):
     """A density and class probabilities. A class that is not `known` has no density."""
 
     family: Family
@@ -27,21 +29,28 @@ class BayesRule(eqx.Module):
     log_prior: Float[Array, " k"]
     known: Bool[Array, " k"]
 
-    def logits(self, x: Any) -> Float[Array, "n k"]:
+    def logits(self, x: PyTree) -> Float[Array, "n k"]:
         return self.checked(x, self.density.log_likelihood(x, relative=True) + self.log_prior[None])
 
-    def log_likelihood(self, x: Any) -> Float[Array, "n k"]:
+    def log_likelihood(self, x: PyTree) -> Float[Array, "n k"]:
         failed = jnp.isnan(self.log_prior)[None]
         scores = jnp.where(self.known[None], self.density.log_likelihood(x), -jnp.inf)
         return self.checked(x, jnp.where(failed, jnp.nan, scores))
 
-    def checked(self, x: Any, scores: Float[Array, "n k"]) -> Float[Array, "n k"]:
+    def squared_distances(self, x: PyTree) -> Float[Array, "n k"]:
+        return self.checked(x, jnp.where(self.known[None], self.density.squared_distances(x), jnp.inf))
+
+    def marginal(self) -> "BayesRule":
+        """The rule for rows that may have missing cells. Without it such a row is NaN, but compiling is quicker."""
+        return replace(self, density=self.density.marginal())
+
+    def checked(self, x: PyTree, scores: Float[Array, "n k"]) -> Float[Array, "n k"]:
         return jnp.where(faulty_rows(self.family, x, fitting=False)[:, None], jnp.nan, scores)
 
 
 def estimate_rule(
     family: Family, summary: Summary, method: Method, class_prior: ClassPrior, quick: bool = False
-) -> tuple[BayesRule, Any]:
+) -> tuple[BayesRule, PyTree]:
     """The rule, and the faults of the estimate. Any fault makes `log_prior` NaN."""
     family, class_prior = cast_floats((family, class_prior), summary.dtype)
     estimated = (family.quick() if quick else family).estimate(as_values(summary.statistics), method)
@@ -49,8 +58,8 @@ def estimate_rule(
 
 
 def rule_of(
-    family: Family, summary: Summary, estimated: tuple[Density, Any], method: Method, class_prior: ClassPrior
-) -> tuple[BayesRule, Any]:
+    family: Family, summary: Summary, estimated: tuple[Density, PyTree], method: Method, class_prior: ClassPrior
+) -> tuple[BayesRule, PyTree]:
     """`estimate_rule`, given the family's density and faults."""
     (density, faults), probabilities = estimated, class_probabilities(summary.counts, class_prior, method)
     # A class that neither occurs nor is expected needs no estimate.

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import jax
 import numpy as np
 
-from jgen._data.rows.base import Kernel, kernel, merge_totals, run_block
+from jgen._data.rows.base import Kernel, fold, kernel, merge_totals, run_block
 from jgen._data.rows.host import HostRows
 from jgen._data.rows.sources import Dense, Ragged
-from jgen._data.rows.staging import TILE_WIDTH, aligned, padded, round_up, tile_capacity
+from jgen._data.rows.staging import TILE_WIDTH, aligned, padded, tile_capacity
 from jgen._data.rows.workers import MOST_WORKERS, in_order
 from jgen._generative.summary import Summary
 from jgen._numerics.entries import Tiles
+from jgen._numerics.platform.sizes import round_up
 from jgen._numerics.statistics import join_classes
 
 _LARGE_CLASS_CELLS = 2**15
@@ -31,8 +31,8 @@ class _Pooled:
         picked = self.source.matrix[rows]
         tiles = tile_capacity(-(-picked.nnz // TILE_WIDTH))
         values, columns = (
-            padded(part, (tiles * TILE_WIDTH,), own).reshape(-1, _POOLED_WIDTH)
-            for part, own in ((picked.data, dtype), (picked.indices, np.int32))
+            padded(part, (tiles * TILE_WIDTH,), kind).reshape(-1, _POOLED_WIDTH)
+            for part, kind in ((picked.data, dtype), (picked.indices, np.int32))
         )
         return Tiles(values, columns, np.zeros(len(values), np.int32), (size, picked.shape[1]))  # type: ignore[arg-type]
 
@@ -60,18 +60,18 @@ def summarize_by_class(summarize: Kernel, rows: HostRows, class_cells: int, num_
     def of_run(run: tuple[int, np.ndarray]) -> tuple[int, Summary]:
         pieces = (run[1][start : start + size] for start in range(0, len(run[1]), size))
         parts = (jax.block_until_ready(run_block(summarize, alone.stage(piece, size))) for piece in pieces)
-        return run[0], reduce(merge_totals, parts)
+        return run[0], fold(parts)
 
     # Gathered in NumPy, whose large arrays get huge pages: XLA's would take longer to allocate than to fill.
     total, seen = None, set()
     for label, part in in_order(of_run, _runs(rows.y, num_classes, size), MOST_WORKERS):
         if total is None:
             total = jax.tree.map(lambda leaf: aligned((num_classes, *leaf.shape), leaf.dtype, np.zeros), part)
-        own = jax.tree.map(lambda leaf, label=label: leaf[label, ...], total)
+        of_class = jax.tree.map(lambda leaf, label=label: leaf[label, ...], total)
         if label in seen:
-            jax.tree.map(np.copyto, own, jax.block_until_ready(merge_totals(own, part)))
+            jax.tree.map(np.copyto, of_class, jax.block_until_ready(merge_totals(of_class, part)))
         else:
-            jax.tree.map(_fill_zeros, own, part)
+            jax.tree.map(_fill_zeros, of_class, part)
         seen.add(label)
     if absent := sorted(set(range(num_classes)) - seen):
         empty = jax.device_get(part.take_classes(np.array([-1])))  # type: ignore[arg-type]

@@ -1,31 +1,48 @@
 """`fit`: the whole pipeline in one call."""
 
-from typing import Any
+from __future__ import annotations
 
 import numpy as np
+from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
+from jgen._data.dataset import Dataset
+from jgen._data.holes import has_missing
 from jgen._families.contract import Family, Method
+from jgen._generative.bayes import ClassPrior
+from jgen._generative.digits import summary_kernel
+from jgen._generative.estimating import asks_for_care, estimate_once
 from jgen._generative.incomplete import expected_summary
-from jgen._generative.missing import correlated_parts
 from jgen._generative.model import Classifier
-from jgen._generative.pipeline import Draft, check_summary, checked_options, estimate_checked, training_data
+from jgen._generative.pipeline import checked_options, classifier_of, estimate_checked, reduce_data, training_data
+from jgen._generative.summary import Summary
 from jgen._numerics.checks import transforming
-from jgen._numerics.errors import DataError
+from jgen.conjugate import Dirichlet
 
 
 def fit(
     family: Family,
-    x: Any,
-    y: Any,
+    x: PyTree,
+    y: ArrayLike,
     *,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     num_classes: int | None = None,
     method: Method = "mean",
-    class_prior: Any = None,
+    class_prior: ArrayLike | Dirichlet | None = None,
 ) -> Classifier:
     """Fit a classifier in closed form: `estimate(family, summarize(family, x, y))`.
 
     Under tied or full covariance, missing cells have no closed form, and the summary comes from EM.
+
+    Arguments:
+
+    - `family`: the kind of density, with its prior, such as `jgen.Gaussian("tied")`.
+    - `x`: the rows, [n, d]. Some families also take sparse rows or a list of sequences, and a `Product` a dict.
+    - `y`: the class of each row, as integers in [0, k), or soft labels [n, k].
+    - `weights`: how many times each row counts, [n]. A row of weight 0 may hold anything.
+    - `num_classes`: k. It is read from a concrete `y`, and required under a transformation.
+    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
+    - `class_prior`: fixed probabilities [k] or a `Dirichlet`. The default is the class frequencies.
 
     >>> import jgen
     >>> model = fit(jgen.Gaussian("tied"), [[0], [1], [2], [4], [5], [6]], [0, 0, 0, 1, 1, 1])
@@ -36,14 +53,28 @@ def fit(
     class_prior = checked_options(method, class_prior, data.num_classes)
     if transforming():
         return estimate_checked(family, expected_summary(data, method), method, class_prior, data)
-    draft = Draft(data)
-    # Complete rows are never searched for missing cells, and their estimate is launched without waiting.
-    try:
-        return estimate_checked(family, draft, method, class_prior)
-    except DataError:
-        if not np.isnan(draft.summary.class_weights.high).any():
-            raise
-    if not correlated_parts(family):
-        # No missing cell can be the cause, so this raises without another pass.
-        check_summary(draft.summary, data)
-    return estimate_checked(family, expected_summary(data, method), method, class_prior, data)
+    return fit_draft(family, Draft(data), method, class_prior)
+
+
+class Draft:
+    """The quick summary of concrete rows. Its estimate tells whether the careful one is needed, at no extra cost."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data, self.is_careful = data, False
+        self.summary = reduce_data(data, summary_kernel(data.family, data.num_classes, quick=True))
+
+    def refine(self) -> Summary:
+        if not self.is_careful:
+            careful = summary_kernel(self.data.family, self.data.num_classes, quick=False)
+            self.summary, self.is_careful = reduce_data(self.data, careful), True
+        return self.summary
+
+
+def fit_draft(family: Family, draft: Draft, method: Method, class_prior: ClassPrior) -> Classifier:
+    """Ordinary rows take one pass and one wait. Only an estimate that fails makes anyone look at them again."""
+    rule, faults = estimate_once(family, draft.summary, method, class_prior, quick=not draft.is_careful)
+    if faults is not None and np.isnan(draft.summary.class_weights.high).any() and has_missing(draft.data):
+        return estimate_checked(family, expected_summary(draft.data, method), method, class_prior, draft.data)
+    if faults is not None and not draft.is_careful and asks_for_care(family, draft.summary, faults):
+        rule, faults = estimate_once(family, draft.refine(), method, class_prior, quick=False)
+    return classifier_of(rule, faults, draft.summary, method, class_prior, draft.data)

@@ -1,38 +1,56 @@
-"""Filling the missing cells of a table from a fitted model."""
+"""Filling the missing cells of a table from a fitted model: E[cell | row] = Σₖ p(k | row) E[cell | row, k]."""
 
+from collections.abc import Mapping
+from functools import cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool, Float, PyTree
 
 from jgen._data.rows.sources import numbers
-from jgen._families.gaussian import Gaussian
-from jgen._families.product import map_parts, part_at, parts_of
-from jgen._generative.missing import Imputer
+from jgen._families.contract import Keys, by_part, part_at
+from jgen._generative.bayes import BayesRule
 from jgen._numerics.checks import is_traced
 from jgen._numerics.platform.float64 import precision_of
+from jgen._numerics.wide import filled_in
 from jgen._prediction import outputs
-from jgen._prediction.evaluation import Fitted, evaluate
+from jgen._prediction.evaluation import Output, evaluate
 
 
-def impute(model: Fitted, x: Any) -> Any:
+def impute(model: Any, x: PyTree) -> PyTree:
     """The other parts of a `Product` inform the class, and come back as they are."""
-    family = model.rule.family
-    gaussians = [keys for keys, part in parts_of(family) if isinstance(part, Gaussian)]
-    if not gaussians:
-        raise TypeError(f"Only Gaussian columns can be imputed, and this {type(family).__name__} model has none.")
-    found = {keys: evaluate(model, outputs.projected, x, Imputer(model.rule, keys)) for keys in gaussians}
-    result = map_parts(lambda _, own: own, family, x)
+    able = [keys for keys, can in by_part(model.family, model.density.can_impute()) if can]
+    if not able:
+        raise TypeError(f"Only Gaussian columns can be imputed, and this {type(model.family).__name__} model has none.")
+    found = {keys: evaluate(model, _output_for(keys), x, incomplete=True) for keys in able}
     with precision_of(model.dtype):
-        for keys, words in found.items():
-            if not keys:
-                return _joined(words, x)
-            part_at(result, keys[:-1])[keys[-1]] = _joined(words, part_at(x, keys))
-    return result
+        parts = [
+            _joined(found[keys], part) if keys in found else part for keys, part in by_part(model.family, _as_dicts(x))
+        ]
+    return jax.tree.unflatten(jax.tree.structure(model.family.inputs()), parts)
 
 
-def _joined(words: Any, x: Any) -> Any:
+def _as_dicts(x: PyTree) -> PyTree:
+    return {name: _as_dicts(part) for name, part in x.items()} if isinstance(x, Mapping) else x
+
+
+@cache
+def _output_for(keys: Keys) -> Output:
+    return partial(_imputed, keys)
+
+
+def _imputed(keys: Keys, rule: BayesRule, x: PyTree) -> tuple[Float[Array, "n words d"], Bool[Array, " n"]]:
+    """The rows of one input, as sums of two floats if they came so."""
+    probabilities = jax.nn.softmax(rule.logits(x))
+    rows = filled_in(part_at(x, keys), part_at(rule.density.impute(x, probabilities), keys))
+    return outputs.finite(
+        jnp.where(jnp.isnan(probabilities[:, :1, None]), jnp.nan, jnp.stack(jax.tree.leaves(rows), 1))
+    )
+
+
+def _joined(words: Array | np.ndarray, x: object) -> Array | np.ndarray:
     if isinstance(x, jax.Array) or is_traced(words):
         return jnp.asarray(words).sum(1)
     given, words = numbers(x, "x"), np.asarray(words)

@@ -1,4 +1,4 @@
-"""Fitting tied and full Gaussians to rows with missing cells, by EM."""
+"""Fitting a family to rows with missing cells that it cannot skip, by EM."""
 
 import dataclasses
 import warnings
@@ -9,29 +9,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, PyTree
 
 from jgen._data import diagnosis
 from jgen._data.dataset import Dataset
-from jgen._data.holes import has_missing, in_pattern_order
+from jgen._data.holes import has_missing, in_pattern_order, unskipped_parts
 from jgen._data.rows.base import Rows, kernel
 from jgen._data.rows.host import HostRows
 from jgen._data.rows.workers import one_blas_thread
 from jgen._families.contract import Family, Method
-from jgen._generative import missing
+from jgen._generative.bayes import BayesRule
 from jgen._generative.digits import summarize_traced
-from jgen._generative.missing import Progress
+from jgen._generative.em import Goal, quickly_first, run_em
 from jgen._generative.pipeline import (
     check_summary,
     checked_options,
     merge,
     summarize_data,
-    summary_cells,
     traceable_rows,
+    with_common_classes,
 )
 from jgen._generative.summary import Summary, summarize_block
-from jgen._numerics.checks import transforming
-from jgen._numerics.control import fixed_point, iterate, most_in_batch, surely_false
+from jgen._numerics.checks import poison, transforming
+from jgen._numerics.control import most_in_batch, surely_false
 from jgen._numerics.errors import ConvergenceWarning
 from jgen._numerics.platform.float64 import precision_of
 
@@ -39,61 +39,63 @@ _MOST_STEPS = 500
 # In standard deviations. Less than this is far inside the sampling error of data on which EM is that slow.
 _NOTABLE_MOVEMENT = 1e-3
 
-_first_summary = jax.jit(missing.first_summary, static_argnums=2)
-_as_skipping = jax.jit(missing.as_skipping)
-_progress = jax.jit(missing.progress, static_argnums=2)
-expecting = jax.jit(missing.expecting)
-
 
 def summarize_incomplete(
     family: Family, one_pass: Callable[[Family], Summary], *, method: Method = "mean", earlier: Summary | None = None
 ) -> Summary:
     """The expected summary of rows with missing cells, by EM, for rows that `fit` cannot hold.
 
-    `one_pass(stand_in)` must summarize all the rows with the family that it is given, as
-    `lambda stand_in: summarize_stream(stand_in, batches(), num_classes=k)` does. It is called once a step.
-    `earlier` is the summary of further rows, such as the complete ones, and is merged in at every step.
+    Arguments:
+
+    - `family`: the kind of density, with its prior, such as `jgen.Gaussian("tied")`.
+    - `one_pass`: a function that summarizes all the rows with the family that it is given, as
+      `lambda stand_in: summarize_stream(stand_in, batches(), num_classes=k)` does. It is called once a step.
+    - `method`: the method that the summary will be estimated with.
+    - `earlier`: the summary of further rows, such as the complete ones. It is merged in at every step.
+
+    >>> import jgen
+    >>> x, y = [[0, 1], [1, float("nan")], [2, 2], [4, 6], [5, 5], [6, 8]], [0, 0, 0, 1, 1, 1]
+    >>> summarize_incomplete(jgen.Gaussian("diag"), lambda stand_in: jgen.summarize(stand_in, x, y)).counts.tolist()
+    [3.0, 3.0]
     """
     checked_options(method, None, 0)
-    if not missing.correlated_parts(family):
+    if not unskipped_parts(family):
         return _after(earlier, one_pass(family))
-    observed = _after(earlier and _as_skipping(family, earlier), one_pass(missing.skipping(family)))
-    with precision_of(observed.dtype):
-        start, faults = _first_summary(family, observed, method)
+
+    def expect(rule: BayesRule) -> tuple[Summary, None]:
+        return _after(earlier, one_pass(expecting(rule))), None
+
+    observed = one_pass(family.skipping())
+    with precision_of(observed.dtype), one_blas_thread():
+        start, faults = _first_guess(
+            family, *(with_common_classes(observed, earlier) if earlier else (observed, None)), method
+        )
         if not transforming():
             diagnosis.raise_for_estimate(family, diagnosis.FaultPlaces.of(faults).unpacked())
-        with one_blas_thread():
-            summary, movement = _converge(
-                family if transforming() else family.quick(), one_pass, method, start, earlier
-            )
-            if not transforming() and np.isnan(movement):
-                summary, movement = _converge(family, one_pass, method, start, earlier)
-        if not transforming() and movement > _NOTABLE_MOVEMENT:
-            message = (
-                f"EM has not converged after {_MOST_STEPS} steps: an estimate still moves by {movement:.1e} "
-                'standard deviations a step. Leave out the columns that are nearly always missing, or use "diag".'
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        return summary
-
-
-def _converge(
-    family: Family, one_pass: Callable[[Family], Summary], method: Method, start: Summary, earlier: Summary | None
-) -> tuple[Summary, Float[Array, ""]]:
-    tolerance = float(np.finfo(start.dtype).eps) ** 0.5 / 4
-
-    def expect(last: Progress) -> Summary:
-        return _after(earlier, missing.as_summary_of(family, one_pass(expecting(last.rule))))
-
-    def solve(summary: Summary) -> tuple[Summary, Array]:
-        end, _ = iterate(
-            lambda state: (_progress(family, expect(state[0]), method, state[0].rule), state[1] + 1),
-            lambda state: (state[0].movement > tolerance) & (state[1] < _MOST_STEPS),
-            (_progress(family, summary, method, None), 0),
+        tolerance = jnp.finfo(start.dtype).eps ** 0.5 / 4
+        summary, info = quickly_first(
+            family, lambda tried: run_em(Goal(tried, tolerance, method, _MOST_STEPS), expect, start)
         )
-        return end.summary, end.movement
+    if not transforming() and (movement := np.asarray(info.objective)[-1]) > _NOTABLE_MOVEMENT:
+        message = (
+            f"EM has not converged after {_MOST_STEPS} steps: an estimate still moves by {movement:.1e} "
+            'standard deviations a step. Leave out the columns that are nearly always missing, or use "diag".'
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    return summary
 
-    return fixed_point(lambda summary: expect(_progress(family, summary, method, None)), solve, start)
+
+@jax.jit
+def expecting(rule: BayesRule) -> Family:
+    return rule.family.expecting(rule.density)
+
+
+@partial(jax.jit, static_argnums=3)
+def _first_guess(family: Family, observed: Summary, earlier: Summary | None, method: Method) -> tuple[Summary, PyTree]:
+    counts = observed.class_weights if earlier is None else earlier.class_weights.plus(observed.class_weights)
+    statistics, faults = family.first_guess(observed.statistics, earlier and earlier.statistics, counts, method)
+    failed = jnp.array([mask.any() for mask in jax.tree.leaves(faults)], bool).any()
+    return Summary(poison(counts, failed), statistics, observed.widths, family.kind()), faults
 
 
 def _after(earlier: Summary | None, summary: Summary) -> Summary:
@@ -102,8 +104,7 @@ def _after(earlier: Summary | None, summary: Summary) -> Summary:
 
 def expected_summary(data: Dataset, method: Method, earlier: Summary | None = None) -> Summary:
     """The summary of `earlier` rows and `data`, by EM where that has missing cells that the family cannot skip."""
-    family, incomplete = data.reader, has_missing(data)
-    assert isinstance(family, Family)
+    family, incomplete = data.family, has_missing(data)
     if surely_false(incomplete):
         return _after(earlier, summarize_data(data))
     if not transforming():
@@ -113,7 +114,7 @@ def expected_summary(data: Dataset, method: Method, earlier: Summary | None = No
 
 def rows_for_em(data: Dataset, incomplete: bool, output_cells: int = 0) -> Rows:
     """Concrete rows, made ready for many passes."""
-    rows = data.rows(summary_cells(data)[0], output_cells)
+    rows = data.rows(data.summary_cells()[0], output_cells)
     if incomplete and isinstance(rows, HostRows):
         rows = rows.only(in_pattern_order(data, np.arange(data.num_rows)))
     return rows.reusable()
@@ -134,7 +135,7 @@ def _passes_over(data: Dataset) -> Callable[[Family], Summary]:
 def _summarize_traced(
     family: Family,
     rows: Callable[[], Rows],
-    incomplete: Bool[Array, ""],
+    incomplete: Bool[Array, ""] | bool,
     earlier: Summary | None,
     num_classes: int,
     method: Method,

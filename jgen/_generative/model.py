@@ -1,125 +1,155 @@
-"""Fitted classifiers, as users hold them."""
+"""A fitted generative classifier, as users hold it."""
 
+from __future__ import annotations
+
+from functools import partial
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from numpy.typing import ArrayLike
 
-from jgen._families.contract import Density, Family, Method, Reader
-from jgen._families.gaussian import Gaussian
-from jgen._families.gaussian.densities import TiedDensity
-from jgen._families.gaussian.projection import Projection
-from jgen._families.product import part_at, parts_of
-from jgen._generative import novelty
-from jgen._generative.bayes import BayesRule, ClassPrior, estimate_rule
+from jgen._families.contract import Family, Method, Reader, Widths
+from jgen._generative import scores
+from jgen._generative.bayes import BayesRule, ClassPrior
 from jgen._generative.imputation import impute
 from jgen._generative.sampling import sample
-from jgen._generative.summary import Summary, Widths
+from jgen._generative.summary import Summary
 from jgen._numerics.checks import cast_floats, poison
 from jgen._numerics.platform.float64 import precision_of
-from jgen._numerics.platform.products import matmul
 from jgen._numerics.statistics import as_values
-from jgen._prediction import outputs
 from jgen._prediction.evaluation import evaluate, on_device
 from jgen._prediction.model import Model, transformable
+from jgen._registry import register
 from jgen.conjugate import Dirichlet
 
 
+@register("jgen.Classifier")
 class Classifier(Model):
-    """A generative classifier. It keeps its `summary`, so it can be merged or estimated afresh."""
+    """A generative classifier, as `fit` and `estimate` make it.
+
+    Arguments:
+
+    - `rule`: the `family`, its fitted `density` and the class probabilities. Predictions need nothing else.
+    - `summary`: what it was estimated from, for merging or estimating afresh. A file may leave it out.
+    - `given_class_prior`, `method`: the options of the fit.
+    - `columns`: how many each input has.
+
+    >>> import jgen
+    >>> model = jgen.fit(jgen.Gaussian("tied"), [[0], [1], [2], [4], [5], [6]], [0, 0, 0, 1, 1, 1], method="ml")
+    >>> model.predict([[2.5], [3.5]]).tolist(), round(float(model.weights[1, 0] - model.weights[0, 0]))
+    ([0, 1], 6)
+    """
 
     rule: BayesRule
-    summary: Summary
+    summary: Summary | None
     given_class_prior: ClassPrior
     method: Method = eqx.field(static=True)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        rule, summary = state["rule"], state["summary"]
-        # A Gaussian density of 0.2.0 has other fields. It is estimated again, as one from a file is.
-        if any(
-            "covariance" in vars(part_at(rule.density, keys)) and isinstance(part, Gaussian)
-            for keys, part in parts_of(rule.family)
-        ):
-            with precision_of(summary.dtype):
-                state["rule"] = _estimate(rule.family, summary, state["method"], state["given_class_prior"])[0]
-        super().__setstate__(state)
+    columns: Widths = eqx.field(static=True)
 
     @transformable
-    def log_likelihood(self, x: Any) -> Float[Array, "n k"]:
-        """The normalised log p(x | class)."""
-        return on_device(evaluate(self, outputs.log_likelihood, x))
+    def log_likelihood(self, x: PyTree) -> Float[Array, "n k"]:
+        """The normalised log p(x | class), [n, k].
+
+        Arguments:
+
+        - `x`: the rows, in the form that the fit took.
+        """
+        return on_device(evaluate(self, scores.log_likelihood, x))
 
     @transformable
-    def log_density(self, x: Any) -> Float[Array, " n"]:
-        """log p(x), over all classes. It is low for a novel row."""
-        return on_device(evaluate(self, outputs.log_density, x))
+    def log_density(self, x: PyTree) -> Float[Array, " n"]:
+        """log p(x), over all classes. It is low for a novel row.
+
+        Arguments:
+
+        - `x`: the rows, in the form that the fit took.
+        """
+        return on_device(evaluate(self, scores.log_density, x))
 
     @transformable
-    def mahalanobis(self, x: Any, *, relative: bool = False) -> Float[Array, "n k"]:
-        """Squared distances to each Gaussian class; if `relative`, less that to one Gaussian of all training rows."""
-        if not isinstance(self.family, Gaussian):
-            raise AttributeError("Only a Gaussian model has Mahalanobis distances. Use log_density.")
+    def mahalanobis(self, x: PyTree, *, relative: bool = False) -> Float[Array, "n k"]:
+        """Squared distances to each Gaussian class, [n, k].
+
+        Arguments:
+
+        - `x`: the rows, in the form that the fit took.
+        - `relative`: subtract the distance to one Gaussian of all the training rows.
+        """
         with precision_of(self.dtype):
-            background = _background(self.family, self.summary, self.method) if relative else None
-        return on_device(evaluate(self, novelty.distances, x, (self.rule, background)))
+            base = _background(self.family, self.summary_for("A relative distance"), self.method) if relative else None
+        return on_device(evaluate(self, scores.distances, x, (self.rule, base)))
 
     @transformable
-    def sample(self, key: PRNGKeyArray, labels: Any, *, lengths: Any = None) -> Any:
+    def sample(self, key: PRNGKeyArray, labels: ArrayLike, *, lengths: PyTree = None) -> PyTree:
         """One row from each label's class, in the form that `fit` takes.
 
-        `lengths` is the number of tokens in a Multinomial or Markov row: one number, one for each row, or for a
-        `Product` a dict of either. It defaults to the class's mean in training.
+        Arguments:
+
+        - `key`: a JAX random key.
+        - `labels`: the class of each row to draw, [n].
+        - `lengths`: the number of tokens in a Multinomial or Markov row: one number, one for each row, or for a
+          `Product` a dict of either. It defaults to the class's mean in training.
         """
         with precision_of(self.dtype):
             return sample(self.rule, self.summary, key, labels, lengths)
 
     @transformable
-    def impute(self, x: Any) -> Any:
+    def impute(self, x: PyTree) -> PyTree:
         """`x` with each missing Gaussian cell replaced by its mean, given the rest of its row.
 
         NumPy input comes back as NumPy, with its other cells untouched.
+
+        Arguments:
+
+        - `x`: the rows, in the form that the fit took.
         """
         return impute(self, x)
 
-    def posterior(self) -> Any:
+    def posterior(self) -> PyTree:
         """The conjugate posterior of the parameters, batched over the classes."""
         with precision_of(self.dtype):
-            return _posterior(self.family, self.summary)
+            return _posterior(self.family, self.summary_for("The posterior"))
 
     def log_evidence(self) -> Float[Array, ""]:
         """log p(training rows | labels) under the prior; with a Dirichlet `class_prior`, log p(rows, labels)."""
         with precision_of(self.dtype):
-            return _log_evidence(self.family, self.summary, self.given_class_prior)
+            return _log_evidence(self.family, self.summary_for("The evidence"), self.given_class_prior)
 
-    def projection(self) -> Projection:
-        """Fisher's discriminant directions, for a tied Gaussian."""
+    def projection(self) -> Any:
+        """Fisher's discriminant `directions` and their `explained` shares, for a tied Gaussian."""
         with precision_of(self.dtype):
-            return _projection(self._tied("discriminant directions"), self.class_prior)
+            return _projection(self._tied("projection", "discriminant directions"), self.class_prior)
 
     @transformable
-    def project(self, x: Any) -> Float[Array, "n r"]:
-        """The rows on the min(k − 1, d) discriminant directions, best first."""
-        return on_device(evaluate(self, outputs.projected, x, self.projection()))
+    def project(self, x: PyTree) -> Float[Array, "n r"]:
+        """The rows on the min(k − 1, d) discriminant directions, best first.
+
+        Arguments:
+
+        - `x`: the rows, in the form that the fit took.
+        """
+        return on_device(evaluate(self, scores.projected, x, (self.rule, self.projection())))
 
     @property
     def weights(self) -> Float[Array, "k d"]:
         """For a tied Gaussian, the probabilities are the softmax of `x @ weights.T + bias`."""
-        return self._tied("weights", linear=True).weights
+        with precision_of(self.dtype):
+            return self._tied("linear_form", "weights").linear_form(self.rule.log_prior)[0]
 
     @property
     def bias(self) -> Float[Array, " k"]:
-        density = self._tied("a bias", linear=True)
         with precision_of(self.dtype):
-            return density.offsets + self.rule.log_prior - matmul(density.scaled_weights, density.centre.value)
+            return self._tied("linear_form", "a bias").linear_form(self.rule.log_prior)[1]
 
     @property
     def family(self) -> Family:
         return self.rule.family
 
     @property
-    def density(self) -> Density:
+    def density(self) -> Any:
         """The fitted parameters, such as `means`, `covariance`, `probabilities` or `rates`."""
         return self.rule.density
 
@@ -138,27 +168,37 @@ class Classifier(Model):
 
     @property
     def widths(self) -> Widths:
-        return self.summary.widths
+        return self.columns
 
     @property
     def reader(self) -> Reader:
         return self.rule.family
 
-    def _tied(self, what: str, linear: bool = False) -> TiedDensity:
-        if not isinstance(self.density, TiedDensity):
+    def summary_for(self, purpose: str) -> Summary:
+        """`summary`, or an error that says that `purpose` needs it."""
+        if self.summary is None:
+            raise ValueError(f"{purpose} needs the model's summary, which was left out when it was saved.")
+        return self.summary
+
+    def _tied(self, method: str, what: str) -> Any:
+        if not hasattr(self.density, method):
             raise AttributeError(f'Only a Gaussian("tied") model has {what}.')
-        if linear and self.density.dof is not None:
-            raise AttributeError(f'The "predictive" method is not linear, so the model lacks {what}.')
         return self.density
 
 
-_background = jax.jit(novelty.background, static_argnums=2)
-_estimate = jax.jit(estimate_rule, static_argnums=2)
-_projection = jax.jit(Projection.of)
+@jax.jit
+def _projection(density: Any, class_prior: Float[Array, " k"]) -> PyTree:
+    return density.projection(class_prior)
+
+
+@partial(jax.jit, static_argnums=2)
+def _background(family: Family, summary: Summary, method: Method) -> BayesRule:
+    density = family.background(as_values(summary.statistics), method)
+    return BayesRule(family, density, jnp.zeros(1, summary.dtype), jnp.ones(1, bool))
 
 
 @jax.jit
-def _posterior(family: Family, summary: Summary) -> Any:
+def _posterior(family: Family, summary: Summary) -> PyTree:
     return cast_floats(family, summary.dtype).posterior(as_values(summary.statistics))
 
 

@@ -1,118 +1,132 @@
-"""The three steps of every closed-form fit: summarize, merge, estimate."""
+"""The three steps of every closed-form fit: model = estimate(merge(summarize(block) for each block))."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import fields
-from functools import cache, partial, reduce
+from dataclasses import fields, replace
+from functools import partial, reduce
 from typing import Any, get_args
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 from jgen._data import diagnosis, hosts
-from jgen._data.codes import largest_codes
 from jgen._data.dataset import Dataset, check_widths, labelled
-from jgen._data.rows.base import Kernel, Rows, accelerator_cells, kernel, merge_totals
+from jgen._data.rows.base import Kernel, Rows, kernel, merge_totals
 from jgen._data.rows.host import HostRows
-from jgen._families.contract import Family, Input, Method, inputs_of
+from jgen._families.contract import Family, Method
 from jgen._generative import by_class
-from jgen._generative.bayes import ClassPrior
-from jgen._generative.digits import summarize_traced, summary_kernel, with_enough_digits
+from jgen._generative.bayes import BayesRule, ClassPrior
+from jgen._generative.digits import summarize_traced, with_enough_digits
 from jgen._generative.estimating import asks_for_care, estimate_once
 from jgen._generative.model import Classifier
-from jgen._generative.summary import Summary, kind_of
+from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative, require, transforming
 from jgen._numerics.errors import DataError, NoEstimateError
 from jgen._numerics.platform.float64 import precision_of
-from jgen._numerics.statistics import MOST_CELLS, Setting, all_finite, is_node
+from jgen._numerics.platform.sizes import accelerator_cells
+from jgen._numerics.statistics import Setting, all_finite, is_node
 from jgen._numerics.wide import Wide, unfoldable
 from jgen.conjugate import Dirichlet
 
 _all_finite = jax.jit(all_finite)
 
 
-def summarize(family: Family, x: Any, y: Any, *, weights: Any = None, num_classes: int | None = None) -> Summary:
+def summarize(
+    family: Family, x: PyTree, y: ArrayLike, *, weights: ArrayLike | None = None, num_classes: int | None = None
+) -> Summary:
     """The sufficient statistics of each class, in one pass over the rows.
 
-    `y` holds integers in [0, k) or soft labels [n, k]. `num_classes` is read from a concrete `y`.
-    A weight counts a row that many times, and a row of weight 0 may hold anything.
+    Arguments:
+
+    - `family`: the kind of density, with its prior, such as `jgen.Gaussian("tied")`.
+    - `x`: the rows, [n, d]. Some families also take sparse rows or a list of sequences, and a `Product` a dict.
+    - `y`: the class of each row, as integers in [0, k), or soft labels [n, k].
+    - `weights`: how many times each row counts, [n]. A row of weight 0 may hold anything.
+    - `num_classes`: k. It is read from a concrete `y`, and required under a transformation.
+
+    >>> import jgen
+    >>> summarize(jgen.Gaussian("tied"), [[0], [1], [2], [4], [5], [6]], [0, 0, 1, 1, 1, 1]).counts.tolist()
+    [2.0, 4.0]
     """
     return summarize_data(training_data(family, x, y, weights, num_classes))
 
 
 def merge(*summaries: Summary, axis_name: Hashable | None = None, across_hosts: bool = False) -> Summary:
-    """The summary of all the rows behind `summaries`, and behind every member of a named axis.
+    """The summary of all the rows behind `summaries`.
 
-    With `across_hosts`, every process of a `jax.distributed` job passes its own and gets the summary of all.
+    Arguments:
+
+    - `summaries`: one or more, of one kind of family and the same columns.
+    - `axis_name`: also merge over this axis of a `vmap` or `shard_map`.
+    - `across_hosts`: every process of a `jax.distributed` job passes its own, and gets the summary of all.
+
+    >>> import jgen
+    >>> north, south = (summarize(jgen.Gaussian("tied"), [[0], [1]], y) for y in ([0, 1], [1, 1]))
+    >>> merge(north, south).counts.tolist()
+    [1.0, 3.0]
     """
     if not summaries or not all(isinstance(summary, Summary) for summary in summaries):
         raise TypeError("merge takes one or more summaries: merge(a, b), or merge(*summaries).")
     for other in summaries[1:]:
         _check_mergeable(summaries[0], other)
-    num_classes = max(summary.num_classes for summary in summaries)
     with precision_of(summaries[0].dtype):
         summaries = unfoldable(summaries) if transforming() else summaries
-        merged = reduce(merge_totals, (_with_classes(summary, num_classes) for summary in summaries))
+        merged = reduce(merge_totals, with_common_classes(*summaries))
         if across_hosts:
             merged = _merge_hosts(merged)
         return merged if axis_name is None else merged.merge_across(axis_name)
 
 
-def estimate(family: Family, summary: Summary, *, method: Method = "mean", class_prior: Any = None) -> Classifier:
+def estimate(
+    family: Family, summary: Summary, *, method: Method = "mean", class_prior: ArrayLike | Dirichlet | None = None
+) -> Classifier:
     """The classifier for a summary. The prior enters here, and only here.
 
-    `method` is `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`. `class_prior` is
-    fixed probabilities or a `Dirichlet`, and defaults to the class frequencies.
+    Arguments:
+
+    - `family`: the kind of density, with its prior, such as `jgen.Gaussian("tied")`.
+    - `summary`: what `summarize` or `merge` gave, for a family of the same kind.
+    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
+    - `class_prior`: fixed probabilities [k] or a `Dirichlet`. The default is the class frequencies.
+
+    >>> import jgen
+    >>> summary = summarize(jgen.Multinomial(), [[2, 0], [0, 6]], [0, 1])
+    >>> estimate(jgen.Multinomial(alpha=3), summary).density.probabilities[0].tolist()
+    [0.625, 0.375]
     """
     check_family(family)
     if not isinstance(summary, Summary):
         raise TypeError(f"estimate takes what summarize returns, not a {type(summary).__name__}.")
-    if summary.kind != kind_of(family):
-        raise ValueError(f"The summary is of a {summary.kind}, but the family is a {kind_of(family)}.")
+    if summary.kind != family.kind():
+        raise ValueError(f"The summary is of a {summary.kind}, but the family is a {family.kind()}.")
     with precision_of(summary.dtype):
         return estimate_checked(family, summary, method, checked_options(method, class_prior, summary.num_classes))
 
 
-def training_data(family: Family, x: Any, y: Any, weights: Any, num_classes: int | None) -> Dataset:
+def training_data(
+    family: Family, x: PyTree, y: ArrayLike, weights: ArrayLike | None, num_classes: int | None
+) -> Dataset:
     """The checked data. Its reader is `family`, with any open sizes read from the rows."""
     check_family(family)
     data = labelled(family, x, y, weights, num_classes)
-    if Input.CODES in jax.tree.leaves(inputs_of(family)):
-        data.reader = family.sized(largest_codes(family, data))
+    if (largest := data.largest_codes(family)) is not None:
+        data.reader = family.sized(largest)
     return data
 
 
-def summary_cells(data: Dataset) -> tuple[int, int]:
-    """The numbers in the summary of `data`, and in one class's. Too many are refused."""
-    family = data.reader
-    assert isinstance(family, Family)
-    width = jax.tree.map(lambda source: source.width, data.x)
-    count_cells = partial(type(family).cells, family)
-    cells, class_cells = count_cells(width, data.num_classes), count_cells(width, 1)
-    if cells > MOST_CELLS:
-        raise ValueError(
-            f"A summary of {data.num_classes:,} classes would hold {cells:,} numbers, or "
-            f"{cells * data.dtype.itemsize / 2**30:,.0f} GiB. The limit is {MOST_CELLS:,} numbers. "
-            "Number labels and codes 0, 1, 2, …, or choose a smaller model."
-        )
-    return cells, class_cells
-
-
 def summarize_data(data: Dataset) -> Summary:
-    summary = summarize_unchecked(data)
-    if not transforming():
-        check_summary(summary, data)
+    if transforming():
+        return summarize_traced(data.family, data.num_classes, traceable_rows(data))
+    summary = with_enough_digits(data.family, data.num_classes, partial(reduce_data, data))
+    check_summary(summary, data)
     return summary
 
 
-def summarize_unchecked(data: Dataset) -> Summary:
-    assert isinstance(data.reader, Family)
-    if transforming():
-        return summarize_traced(data.reader, data.num_classes, traceable_rows(data))
-    return with_enough_digits(data.reader, data.num_classes, partial(reduce_data, data))
-
-
 def reduce_data(data: Dataset, summarize: Kernel) -> Summary:
-    cells, class_cells = summary_cells(data)
+    cells, class_cells = data.summary_cells()
     rows = data.rows(cells)
     if isinstance(rows, HostRows) and by_class.suits(rows, class_cells, cells, data.num_classes):
         # An accelerator with room for all the rows sorts them itself.
@@ -124,34 +138,14 @@ def reduce_data(data: Dataset, summarize: Kernel) -> Summary:
 
 def traceable_rows(data: Dataset, output_cells: int = 0) -> Callable[[], Rows]:
     """The rows as an argument of a compiled function, so that a bare `vmap` or `grad` compiles its loops once."""
-    rows: Any = data.rows(summary_cells(data)[0], output_cells)
+    rows: PyTree = data.rows(data.summary_cells()[0], output_cells)
     # The first field holds the arrays.
     arrays, *settings = (getattr(rows, field.name) for field in fields(rows))
     return kernel(_rows, arrays, static=(type(rows), tuple(settings)))
 
 
-def _rows(kind: type, settings: tuple[Any, ...], arrays: Any) -> Rows:
+def _rows(kind: type, settings: tuple[Any, ...], arrays: PyTree) -> Rows:
     return kind(arrays, *settings)
-
-
-class Draft:
-    """The quick summary of concrete rows. Its estimate tells whether the careful one is needed, at no extra cost."""
-
-    def __init__(self, data: Dataset) -> None:
-        self.data, self.is_careful = data, False
-        self.summary = self._summarize()
-
-    def refine(self) -> Summary:
-        if not self.is_careful:
-            self.is_careful = True
-            self.summary = self._summarize()
-        return self.summary
-
-    def _summarize(self) -> Summary:
-        assert isinstance(self.data.reader, Family)
-        return reduce_data(
-            self.data, summary_kernel(self.data.reader, self.data.num_classes, quick=not self.is_careful)
-        )
 
 
 def check_summary(summary: Summary, data: Dataset | None) -> None:
@@ -164,29 +158,26 @@ def check_summary(summary: Summary, data: Dataset | None) -> None:
 
 
 def estimate_checked(
-    family: Family, source: Summary | Draft, method: Method, class_prior: ClassPrior, data: Dataset | None = None
+    family: Family, summary: Summary, method: Method, class_prior: ClassPrior, data: Dataset | None = None
 ) -> Classifier:
     """Concrete values try the quick estimate first. If the summary is NaN, `data` is searched for the cause."""
-    draft, summary = (source, source.summary) if isinstance(source, Draft) else (None, source)
-    quick = not transforming() and not (draft and draft.is_careful)
-    rule, faults = estimate_once(family, summary, method, class_prior, quick)
-    if quick and faults is not None and asks_for_care(family, summary, faults):
-        summary = draft.refine() if draft else summary
+    rule, faults = estimate_once(family, summary, method, class_prior, quick=not transforming())
+    if faults is not None and asks_for_care(family, summary, faults):
         rule, faults = estimate_once(family, summary, method, class_prior, quick=False)
+    return classifier_of(rule, faults, summary, method, class_prior, data)
+
+
+def classifier_of(
+    rule: BayesRule, faults: PyTree, summary: Summary, method: Method, class_prior: ClassPrior, data: Dataset | None
+) -> Classifier:
+    """Raises for any `faults`."""
     if faults is not None:
         check_summary(summary, data)
         if not np.any(summary.class_weights.high):
             raise diagnosis.no_weight()
-        diagnosis.raise_for_estimate(family, faults)
+        diagnosis.raise_for_estimate(rule.family, faults)
         raise NoEstimateError(f"A hyperparameter is not finite in {summary.dtype}, or class_prior has no mode.")
-    return _blank_classifier(method).unflatten([rule, summary, class_prior])
-
-
-@cache
-def _blank_classifier(method: Method) -> Any:
-    """Filling in a pytree skips Equinox's constructor, which is a tenth of a small fit."""
-    leaf: Any = 0
-    return jax.tree.structure(Classifier(leaf, leaf, leaf, method))
+    return Classifier(rule, summary, class_prior, method, summary.widths)
 
 
 def checked_options(method: Method, class_prior: Any, num_classes: int) -> ClassPrior:
@@ -204,7 +195,7 @@ def checked_options(method: Method, class_prior: Any, num_classes: int) -> Class
     return values / total
 
 
-def check_family(family: Any) -> None:
+def check_family(family: object) -> None:
     if not isinstance(family, Family):
         raise TypeError(f'The first argument must be a family, such as jgen.Gaussian("tied"), not {family!r:.60}.')
 
@@ -213,13 +204,19 @@ def _merge_hosts(summary: Summary) -> Summary:
     if transforming():
         raise ValueError("across_hosts cannot be used under a transformation. Use axis_name, or sharded arrays.")
     hosts.check_same(str((summary.kind, summary.widths)), "family and columns")
-    summary = hosts.with_common_levels(_with_classes(summary, int(hosts.gathered(summary.num_classes).max())))
+    summary = _with_classes(summary, int(hosts.gathered(summary.num_classes).max()))
+    summary = replace(summary, statistics=hosts.with_common_sizes(summary.statistics))
     hosts.check_same_form(summary)
     hosts.check_same(
         str([np.asarray(setting.most).tolist() for setting in _nodes(summary) if type(setting) is Setting]),
         "thresholds",
     )
     return hosts.merge_hosts(summary)
+
+
+def with_common_classes(*summaries: Summary) -> list[Summary]:
+    num_classes = max(summary.num_classes for summary in summaries)
+    return [_with_classes(summary, num_classes) for summary in summaries]
 
 
 def _with_classes(summary: Summary, num_classes: int) -> Summary:
@@ -250,5 +247,5 @@ def _nodes(summary: Summary) -> list[Any]:
     return jax.tree.leaves(summary.statistics, is_leaf=is_node)
 
 
-def _form(node: Any) -> Any:
+def _form(node: PyTree) -> Any:
     return node.shape[1:] if isinstance(node, Wide) else getattr(node, "layout", None)

@@ -1,77 +1,99 @@
-"""The arguments of `sample`, checked where they are concrete."""
+"""Drawing rows from a fitted rule. The arguments are checked where they are concrete."""
 
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from jgen._data.rows.sources import numbers
-from jgen._families.contract import DensityGivenLength, Family, Input
-from jgen._families.product import Product, map_parts, part_at, parts_of
-from jgen._generative import drawing as sampling
+from jgen._families.contract import Family, Input, by_part
 from jgen._generative.bayes import BayesRule
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import is_traced
 from jgen._numerics.errors import DataError
+from jgen._numerics.special import divide
+from jgen._numerics.statistics import as_values
+from jgen._numerics.wide import take_rows
 
 # Beyond this, float32 cannot count.
 _MOST_TOKENS = 2**24
 
-_sample = jax.jit(sampling.sample, static_argnums=4)
-_usual_lengths = jax.jit(sampling.usual_lengths)
 
-
-def sample(rule: BayesRule, summary: Summary, key: PRNGKeyArray, labels: Any, lengths: Any) -> Any:
-    labels = _whole_numbers(labels, "labels", len(rule.known) - 1)
-    if labels.ndim != 1 or not len(labels):
-        raise DataError(f"labels must hold the class of each row to draw, but its shape is {labels.shape}.")
-    if not is_traced(labels) and not is_traced(rule.known):
-        lacking = labels[~np.asarray(rule.known)[labels]]
+def sample(rule: BayesRule, summary: Summary | None, key: PRNGKeyArray, labels: object, lengths: PyTree) -> PyTree:
+    classes, inputs = _whole_numbers(labels, "labels", len(rule.known) - 1), rule.family.inputs()
+    if classes.ndim != 1 or not len(classes):
+        raise DataError(f"labels must hold the class of each row to draw, but its shape is {classes.shape}.")
+    if not is_traced(classes) and not is_traced(rule.known):
+        lacking = classes[~np.asarray(rule.known)[classes]]
         if len(lacking):
             raise DataError("Class {label} has no rows, so there is nothing to draw from.", {"label": int(lacking[0])})
-    parts = parts_of(rule.family)
-    if lengths is not None and not any(isinstance(part_at(rule.density, k), DensityGivenLength) for k, _ in parts):
+    usual = _for_each_part(inputs, None) if summary is None else _usual_lengths(rule.family, summary)
+    if lengths is not None and summary is not None and not jax.tree.leaves(usual):
         raise ValueError("lengths is for Multinomial and Markov models, and this one has no such part.")
 
-    def read(_: Family, density: Any, statistics: Any, own: Any) -> Any:
-        if not isinstance(density, DensityGivenLength):
-            return None
-        if own is None:
-            return _default_lengths(statistics, summary, labels)
-        own = _whole_numbers(own, "lengths", _MOST_TOKENS)
-        if own.shape not in ((), labels.shape):
-            raise DataError(f"lengths must be one number, or one for each of {len(labels)} labels, not {own.shape}.")
-        return (jnp if is_traced(own) else np).broadcast_to(own, labels.shape)
+    def read(_: Input, given: object, by_class: Array | None) -> Array | np.ndarray | None:
+        if given is None:
+            if by_class is None or is_traced(by_class) or is_traced(classes):
+                return None if by_class is None else by_class[classes]
+            return np.asarray(by_class)[classes]
+        counts = _whole_numbers(given, "lengths", _MOST_TOKENS)
+        if counts.shape not in ((), classes.shape):
+            raise DataError(
+                f"lengths must be one number, or one for each of {len(classes)} labels, not {counts.shape}."
+            )
+        return (jnp if is_traced(counts) else np).broadcast_to(counts, classes.shape)
 
-    lengths = map_parts(read, rule.family, rule.density, summary.statistics, _for_each_part(rule.family, lengths))
-    chains = [part_at(lengths, keys) for keys, part in parts if part.inputs() is Input.SEQUENCES]
+    lengths = jax.tree.map(read, inputs, _for_each_part(inputs, lengths), usual)
+    chains = [counts for _, kind, counts in by_part(rule.family, inputs, lengths) if kind is Input.SEQUENCES]
     if any(map(is_traced, chains)):
         raise ValueError("The longest sequence sets the result's shape: under a transformation, pass concrete lengths.")
-    longest = max((int(own.max()) for own in chains if own is not None), default=0)
-    return _sample(rule, key, labels, lengths, longest)
+    longest = max((int(counts.max()) for counts in chains if counts is not None), default=0)
+    return _draw(rule, key, classes, lengths, longest)
 
 
-def _default_lengths(statistics: Any, summary: Summary, labels: Any) -> Any:
-    usual = _usual_lengths(statistics, summary.counts)
-    return usual[labels] if is_traced(usual) or is_traced(labels) else np.asarray(usual)[labels]
+@partial(jax.jit, static_argnums=4)
+def _draw(rule: BayesRule, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: PyTree, longest: int) -> PyTree:
+    """A row that cannot be drawn is NaN, or −1 where it holds codes."""
+    fitted = rule.known & ~jnp.isnan(rule.log_prior)
+    valid = (labels >= 0) & (labels < len(fitted)) & take_rows(fitted, labels)
+
+    def checked(rows: Array, counts: Array | None) -> Array:
+        sound = valid if counts is None else valid & (counts >= 0)
+        return jnp.where(sound[:, None], rows, jnp.nan if jnp.issubdtype(rows.dtype, jnp.floating) else -1)
+
+    # A lone family draws what it would as the first part of a product.
+    key = key if isinstance(lengths, dict) else jax.random.split(key)[1]
+    safe = jnp.where(valid, labels, 0), jax.tree.map(lambda counts: jnp.maximum(counts, 0), lengths)
+    return jax.tree.map(checked, rule.density.sample_of_lengths(key, *safe, longest), lengths)
 
 
-def _for_each_part(family: Family, lengths: Any) -> Any:
-    if not isinstance(family, Product):
+@jax.jit
+def _usual_lengths(family: Family, summary: Summary) -> PyTree[Int[Array, " k"] | None]:
+    """Each class's mean number of tokens in a row; for a class with no rows, that of all rows."""
+
+    def mean(tokens: Array) -> Array:
+        return jnp.round(jnp.where(counts > 0, divide(tokens, counts), tokens.sum() / counts.sum())).astype(jnp.int32)
+
+    counts = summary.counts
+    return jax.tree.map(mean, family.tokens(as_values(summary.statistics)))
+
+
+def _for_each_part(inputs: PyTree[Input], lengths: PyTree) -> PyTree:
+    if not isinstance(inputs, dict):
         return lengths
     if not isinstance(lengths, Mapping):
-        lengths = dict.fromkeys(family.parts, lengths)
-    if unknown := lengths.keys() - family.parts.keys():
-        raise ValueError(f"lengths has the keys {sorted(unknown)}, but the parts are {list(family.parts)}.")
-    return {name: _for_each_part(part, lengths.get(name)) for name, part in family.parts.items()}
+        lengths = dict.fromkeys(inputs, lengths)
+    if unknown := lengths.keys() - inputs.keys():
+        raise ValueError(f"lengths has the keys {sorted(unknown)}, but the parts are {list(inputs)}.")
+    return {name: _for_each_part(part, lengths.get(name)) for name, part in inputs.items()}
 
 
-def _whole_numbers(values: Any, name: str, most: int) -> Int[Array, "..."] | np.ndarray:
+def _whole_numbers(given: object, name: str, most: int) -> Int[Array, "..."] | np.ndarray:
     """As int32. Under a transformation, an invalid value becomes −1."""
-    values = numbers(values, name)
+    values = numbers(given, name)
     if is_traced(values):
         whole = values.astype(jnp.int32)
         return jnp.where((whole.astype(values.dtype) == values) & (whole <= most), whole, -1)

@@ -1,4 +1,6 @@
-"""`fit_em`: learning from rows with and without labels."""
+"""`fit_em`: learning from rows with and without labels. An unlabelled row counts p(k | x) times in class k."""
+
+from __future__ import annotations
 
 import contextlib
 import operator
@@ -6,14 +8,15 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, PyTree
+from numpy.typing import ArrayLike
 
+from jgen._data.block import Block, block_dtype, open_block
 from jgen._data.dataset import Dataset
 from jgen._data.holes import has_missing
 from jgen._data.rows.base import Rows, kernel
@@ -21,8 +24,8 @@ from jgen._data.rows.placement import fetch
 from jgen._data.rows.sources import numbers
 from jgen._data.rows.workers import one_blas_thread
 from jgen._families.contract import Family, Method
-from jgen._generative import missing
-from jgen._generative.bayes import BayesRule, ClassPrior
+from jgen._generative.bayes import BayesRule
+from jgen._generative.em import EMInfo, Goal, quickly_first, run_em
 from jgen._generative.incomplete import expecting, rows_for_em, summarize_incomplete
 from jgen._generative.model import Classifier
 from jgen._generative.pipeline import (
@@ -32,62 +35,49 @@ from jgen._generative.pipeline import (
     traceable_rows,
     training_data,
 )
-from jgen._generative.steps import UNLABELLED, expect, maximize, summarize_labelled
-from jgen._generative.summary import Summary
-from jgen._numerics.checks import is_traced, non_negative, transforming
-from jgen._numerics.control import fixed_point, iterate, surely_false
+from jgen._generative.summary import Summary, summarize_block, summarize_members
+from jgen._numerics.checks import cast_floats, is_traced, non_negative, transforming
+from jgen._numerics.control import surely_false
 from jgen._numerics.errors import ConvergenceWarning, DataError
-from jgen._numerics.wide import Wide
+from jgen._numerics.members import SoftMembers
+from jgen._numerics.special import any_true
+from jgen._numerics.wide import Wide, widen
+from jgen.conjugate import Dirichlet
 
-_maximize = jax.jit(maximize, static_argnums=3)
-
-
-class EMInfo(eqx.Module):
-    """`objective` has one value for each step. Under a transformation, the last is repeated up to `max_steps`."""
-
-    converged: Bool[Array, ""]
-    steps: Int[Array, ""]
-    objective: Float[Array, " steps"]
-
-
-class _Settings(eqx.Module):
-    family: Family
-    class_prior: ClassPrior
-    unlabelled_weight: Float[Array, ""]
-    tolerance: Float[Array, ""]
-    num_classes: int = eqx.field(static=True)
-    method: Method = eqx.field(static=True)
-    max_steps: int = eqx.field(static=True)
-    incomplete: bool = eqx.field(static=True)
-
-
-class _State(NamedTuple):
-    """`info` ends with the objective at the estimate of `summary`, whose E-step gave `following`."""
-
-    summary: Summary
-    following: Summary
-    info: EMInfo
-    going: Bool[Array, ""] | np.bool
+UNLABELLED = -2
+"""In a block, −1 already stands for an invalid label."""
 
 
 def fit_em(
     family: Family,
-    x: Any,
-    y: Any,
+    x: PyTree,
+    y: ArrayLike,
     *,
-    unlabelled_weight: Any = 1.0,
-    weights: Any = None,
+    unlabelled_weight: ArrayLike = 1.0,
+    weights: ArrayLike | None = None,
     num_classes: int | None = None,
     method: Method = "mean",
-    class_prior: Any = None,
+    class_prior: ArrayLike | Dirichlet | None = None,
     max_steps: int = 200,
-    tolerance: Any = 1e-6,
+    tolerance: ArrayLike = 1e-6,
 ) -> tuple[Classifier, EMInfo]:
-    """Fit by EM, where the label −1 means unlabelled. Each such row counts `unlabelled_weight` times.
+    """Fit by EM to rows of which only some have labels. Returns the model and an `EMInfo`.
 
-    EM starts from the labelled rows, and stops once a step changes the objective by less than `tolerance`
-    a row. The objective is the weighted log-likelihood plus the log-prior. A prior that is tuned to the
-    data is held fixed meanwhile, and tuned once more for the model that is returned.
+    EM starts from the labelled rows. Its objective is the weighted log-likelihood plus the log-prior. A prior that
+    is tuned to the data is held fixed meanwhile, and tuned once more for the model that is returned.
+
+    Arguments:
+
+    - `family`: the kind of density, with its prior, such as `jgen.Gaussian("tied")`.
+    - `x`: the rows, [n, d]. Some families also take sparse rows or a list of sequences, and a `Product` a dict.
+    - `y`: the class of each row, or −1 where it has none.
+    - `unlabelled_weight`: how many times each such row counts.
+    - `weights`: how many times each row counts, [n]. A row of weight 0 may hold anything.
+    - `num_classes`: k. It is read from a concrete `y`, and required under a transformation.
+    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
+    - `class_prior`: fixed probabilities [k] or a `Dirichlet`. The default is the class frequencies.
+    - `max_steps`: the most steps to take.
+    - `tolerance`: EM stops once a step changes the objective by less than this for each row.
 
     >>> import jgen
     >>> x = [[0], [1], [2], [3], [10], [11], [12], [13]]
@@ -100,15 +90,18 @@ def fit_em(
     scalars = non_negative(unlabelled_weight, "unlabelled_weight"), non_negative(tolerance, "tolerance")
     if any(scalar.ndim for scalar in scalars) or operator.index(max_steps) < 1:
         raise ValueError("unlabelled_weight and tolerance must be single numbers, and max_steps at least 1.")
-    fixed = data.num_classes, missing.point_method(method), max_steps, not surely_false(has_missing(data))
-    settings = _Settings(data.reader, class_prior, *scalars, *fixed)  # type: ignore[arg-type]
+    goal, incomplete = (
+        Goal(data.family, scalars[1], method, max_steps, class_prior),
+        not surely_false(has_missing(data)),
+    )
     if transforming():
-        summary, info = _run_traced(settings, traceable_rows(data, 2 * data.num_classes))
+        rows = traceable_rows(data, 2 * data.num_classes)
+        summary, info = _run_traced(goal, rows, scalars[0], data.num_classes, incomplete)
         return estimate_checked(family, summary, method, class_prior), info
-    rows = rows_for_em(data, settings.incomplete, 2 * data.num_classes)
-    tolerant = replace(data, reader=missing.skipping(settings.family))
-    with one_blas_thread() if settings.incomplete else contextlib.nullcontext():
-        summary, info = _run_quickly_first(settings, rows, partial(check_summary, data=tolerant))
+    ready, tolerant = rows_for_em(data, incomplete, 2 * data.num_classes), replace(data, reader=data.family.skipping())
+    options = ready, scalars[0], data.num_classes, incomplete, tolerant
+    with one_blas_thread() if incomplete else contextlib.nullcontext():
+        summary, info = quickly_first(data.family, lambda tried: _run(replace(goal, family=tried), *options))
     model = estimate_checked(family, summary, method, class_prior)
     if not info.converged:
         message = f"EM has not converged after {info.steps} steps. Raise max_steps."
@@ -116,7 +109,7 @@ def fit_em(
     return model, replace(info, objective=jax.device_put(np.asarray(info.objective)[: int(info.steps)]))
 
 
-def _partly_labelled(family: Family, x: Any, y: Any, weights: Any, num_classes: int | None) -> Dataset:
+def _partly_labelled(family: Family, x: PyTree, y: Any, weights: ArrayLike | None, num_classes: int | None) -> Dataset:
     y = numbers(y, "y")
     if y.ndim != 1:
         raise DataError(f"y must hold one label for each row, or −1 where it has none, but its shape is {y.shape}.")
@@ -134,61 +127,65 @@ def _partly_labelled(family: Family, x: Any, y: Any, weights: Any, num_classes: 
     return data
 
 
-@jax.jit
-def _run_traced(settings: _Settings, rows: Callable[[], Rows]) -> tuple[Summary, EMInfo]:
-    return _run(settings, rows(), lambda _: None)
+@partial(jax.jit, static_argnums=(3, 4))
+def _run_traced(
+    goal: Goal, rows: Callable[[], Rows], unlabelled_weight: Array, num_classes: int, incomplete: bool
+) -> tuple[Summary, EMInfo]:
+    return _run(goal, rows(), unlabelled_weight, num_classes, incomplete, None)
 
 
-def _run_quickly_first(settings: _Settings, rows: Rows, check: Callable[[Summary], None]) -> tuple[Summary, EMInfo]:
-    if (quick := settings.family.quick()) is not settings.family:
-        with contextlib.suppress(DataError):
-            summary, info = _run(replace(settings, family=quick), rows, check)
-            if np.isfinite(info.objective).all():
-                return summary, info
-    return _run(settings, rows, check)
+def _run(
+    goal: Goal, rows: Rows, unlabelled_weight: Array, num_classes: int, incomplete: bool, data: Dataset | None
+) -> tuple[Summary, EMInfo]:
+    """Concrete `data` are searched for the cause of a NaN."""
 
-
-def _run(settings: _Settings, rows: Rows, check: Callable[[Summary], None]) -> tuple[Summary, EMInfo]:
-    family, method, class_prior = settings.family, settings.method, settings.class_prior
-
-    def labelled_pass(stand_in: Family) -> Summary:
-        check(summary := rows.reduce(kernel(summarize_labelled, stand_in, static=(settings.num_classes,))))
+    def checked(summary: Summary) -> Summary:
+        if data is not None:
+            check_summary(summary, data)
         return summary
 
-    def e_step(rule: BayesRule) -> tuple[Summary, Wide]:
-        stand_in = family
-        if settings.incomplete:
-            stand_in, rule = expecting(rule), missing.marginalising(rule)
-        expected, log_likelihood = rows.reduce(kernel(expect, stand_in, rule, settings.unlabelled_weight))
-        return missing.as_summary_of(family, expected), log_likelihood
+    def labelled_pass(family: Family) -> Summary:
+        return checked(rows.reduce(kernel(_summarize_labelled, family, static=(num_classes,))))
 
-    def step(summary: Summary, info: EMInfo) -> _State:
-        rule, log_prior = _maximize(family, summary, anchor, method, class_prior)
-        following, log_likelihood = e_step(rule)
-        return _State(summary, following, *_recorded(info, log_likelihood, log_prior, summary, settings.tolerance))
-
-    def solve(summary: Summary) -> tuple[Summary, tuple[Array, ...]]:
-        start = _State(summary, summary, no_steps, np.True_)
-        end = iterate(lambda last: step(last.following, last.info), lambda last: last.going, start)
-        return end.summary, tuple(leaf.astype(summary.dtype) for leaf in jax.tree.leaves(end.info))
+    def expect(rule: BayesRule) -> tuple[Summary, Wide]:
+        family, rule = (expecting(rule), rule.marginal()) if incomplete else (goal.family, rule)
+        return rows.reduce(kernel(_expect, family, rule, unlabelled_weight))
 
     # The posterior mean gives every row some chance, even where few rows have labels.
-    labelled = summarize_incomplete(family, labelled_pass) if settings.incomplete else labelled_pass(family)
-    anchor = e_step(estimate_checked(family, labelled, "mean", class_prior).rule)[0]
-    check(anchor)
-    no_steps = EMInfo(np.False_, np.int32(0), np.zeros(settings.max_steps, anchor.dtype))  # type: ignore[arg-type]
-    summary, (converged, steps, objective) = fixed_point(lambda own: step(own, no_steps).following, solve, anchor)
-    return summary, EMInfo(converged > 0, steps.astype(jnp.int32), objective)
+    labelled = summarize_incomplete(goal.family, labelled_pass) if incomplete else labelled_pass(goal.family)
+    anchor = checked(expect(estimate_checked(goal.family, labelled, "mean", goal.class_prior).rule)[0])
+    return run_em(replace(goal, anchor=anchor), expect, anchor)
 
 
-@jax.jit
-def _recorded(
-    info: EMInfo, log_likelihood: Wide, log_prior: Array, summary: Summary, tolerance: Array
-) -> tuple[EMInfo, Bool[Array, ""]]:
-    """`info` with one more step, and whether to take another."""
-    objective, most = log_likelihood.plus(log_prior).value, len(info.objective)
-    rounding = 2 * jnp.finfo(objective.dtype).eps * abs(objective)
-    small = tolerance.astype(objective.dtype) * summary.counts.sum() + rounding
-    converged = (info.steps > 0) & (abs(objective - info.objective[-1]) <= small) & jnp.isfinite(objective)
-    history = jnp.where(jnp.arange(most, dtype=jnp.int32) >= info.steps, objective, info.objective)
-    return EMInfo(converged, info.steps + 1, history), ~converged & jnp.isfinite(objective) & (info.steps + 1 < most)
+def _summarize_labelled(num_classes: int, family: Family, block: Block) -> Summary:
+    return summarize_block(num_classes, family, _weighted(family, block, 0))
+
+
+def _expect(family: Family, rule: BayesRule, unlabelled_weight: Array, block: Block) -> tuple[Summary, Wide]:
+    """The summary with each unlabelled row shared out by `rule`, and the log-likelihood of the block."""
+    assert block.y is not None
+    num_classes, unlabelled = len(rule.known), block.y == UNLABELLED
+    family = cast_floats(family, rule.log_prior.dtype)
+    x, members, bad = open_block(family, _weighted(family, block, unlabelled_weight), num_classes)
+    labels, scores = members.targets(), rule.log_likelihood(x)
+    # A row of no weight may be impossible under every class.
+    scores = jnp.where(
+        ((members.weights == 0) & ~jnp.isfinite((scores + rule.log_prior[None]).max(1)))[:, None], 0, scores
+    )
+    joint = scores + rule.log_prior[None]
+    # A class prior of 0 for a class that has labelled rows is a constant, and is left out.
+    labelled = jnp.where(labels > 0, jnp.where(jnp.isneginf(rule.log_prior)[None], scores, joint), 0).sum(1)
+    terms = jnp.where(members.weights == 0, 0, jnp.where(unlabelled, jax.nn.logsumexp(joint, 1), labelled))
+    shares = jnp.where(unlabelled[:, None], jax.nn.softmax(joint), labels)
+    # A row that is impossible under every class has NaN shares.
+    summary = summarize_members(family, x, SoftMembers(members.weights, shares), bad | any_true(jnp.isnan(shares)))
+    return summary, widen((members.weights * terms).sum())
+
+
+def _weighted(family: Family, block: Block, unlabelled_weight: Array | int) -> Block:
+    """The block with its unlabelled rows weighted, and in class 0."""
+    assert block.y is not None
+    unlabelled, dtype = block.y == UNLABELLED, block_dtype(family, block.x)
+    factors = jnp.where(unlabelled, jnp.asarray(unlabelled_weight, dtype), 1)
+    weights = factors if block.weights is None else factors * block.weights
+    return block._replace(y=jnp.where(unlabelled, 0, block.y), weights=weights)

@@ -17,8 +17,8 @@ from jgen._data.streams.one_pass import CheckedPass, block_of
 from jgen._families.contract import Family
 from jgen._generative import by_class
 from jgen._generative.digits import with_enough_digits
-from jgen._generative.pipeline import check_family, check_summary, merge, summary_cells
-from jgen._generative.summary import Summary, kind_of
+from jgen._generative.pipeline import check_family, check_summary, merge
+from jgen._generative.summary import Summary
 
 
 def summarize_stream(
@@ -33,9 +33,17 @@ def summarize_stream(
 ) -> Summary:
     """The summary of batches `(x, y)` or `(x, y, weights)` of any sizes, in constant memory.
 
-    A bad batch raises a `BatchError` that holds the summary of those before it. With `checkpoint`, the
-    same call on the same stream carries on where an earlier one stopped. With `across_hosts`, every
-    process passes its own batches and gets the summary of all.
+    A bad batch raises a `BatchError` that holds the summary of those before it.
+
+    Arguments:
+
+    - `family`: the kind of density, with its prior, such as `jgen.Gaussian("tied")`.
+    - `batches`: any iterable of batches, each holding what `summarize` takes.
+    - `num_classes`: k.
+    - `checkpoint`: a file, from which the same call on the same stream carries on where an earlier one stopped.
+    - `checkpoint_seconds`: how often to write it.
+    - `across_hosts`: every process passes its own batches, and gets the summary of all.
+    - `progress`: show a bar on a terminal, after two seconds.
 
     >>> import jgen
     >>> batches = [([[0], [1]], [0, 0]), ([[2], [4], [5], [6]], [0, 1, 1, 1])]
@@ -46,12 +54,11 @@ def summarize_stream(
     plan = Batches(family, num_classes)
 
     def summarize(data: Dataset) -> Summary:
-        assert isinstance(data.reader, Family)
-        return with_enough_digits(data.reader, data.num_classes, partial(reduce, data))
+        return with_enough_digits(data.family, data.num_classes, partial(reduce, data))
 
     def reduce(data: Dataset, compute: Kernel) -> Summary:
         if plan.workers == 1:
-            cells, class_cells = summary_cells(data)
+            cells, class_cells = data.summary_cells()
             if by_class.suits(rows := data.on_host(cells), class_cells, cells, data.num_classes):
                 return by_class.summarize_by_class(compute, rows, class_cells, data.num_classes)
         return run_block(compute, block_of(data, plan.size))
@@ -70,19 +77,23 @@ def summarize_stream(
 def _job(family: Family, plan: Batches) -> dict[str, Any]:
     return {
         "task": "summarize",
-        "family": [kind_of(family), *_settings(family)],
+        "family": [family.kind(), *_settings(family)],
         "hyperparameters": checksum(jax.tree.leaves(family)),
         "num_classes": plan.num_classes,
     }
 
 
-def _settings(family: Any) -> list[str]:
-    """Whatever is not an array, such as a covariance type or an order."""
-    if hasattr(family, "parts"):
-        return [setting for _, part in sorted(family.parts.items()) for setting in _settings(part)]
+def _settings(family: Family) -> list[str]:
+    """Whatever is not an array, such as a covariance type or an order, here and in the families inside."""
     fields = sorted(vars(family).items())
-    return [
+    inside = [
+        node
+        for node in jax.tree.leaves(dict(fields), lambda node: isinstance(node, Family))
+        if isinstance(node, Family)
+    ]
+    plain = [
         f"{name}={value!r}"
         for name, value in fields
         if isinstance(value, str | int | tuple | None) and name != "is_quick"
     ]
+    return plain + [setting for part in inside for setting in _settings(part)]

@@ -1,36 +1,41 @@
 """Everything a fit needs to know about some rows."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jgen._data.block import Block, open_block
-from jgen._families.contract import Family, Input, Reader, by_part
-from jgen._migration.statistics import upgraded
+from jgen._families.contract import Family, Input, Reader, Widths, by_part
 from jgen._numerics import statistics as stats
 from jgen._numerics.checks import cast_floats, poison
 from jgen._numerics.members import Members
-from jgen._numerics.pickling import Picklable
 from jgen._numerics.wide import Wide
-
-Widths = tuple[tuple[tuple[str, ...], int | None], ...]
-"""For each input, its keys in a `Product` and its number of columns; sequences have none."""
+from jgen._registry import register
 
 
-class Summary(stats.Statistic, Picklable):
-    """The total weight and the sufficient statistics of each class. It holds no prior."""
+@register("jgen.Summary")
+class Summary(stats.Statistic):
+    """The total weight and the sufficient statistics of each class. It holds no prior. `summarize` makes it.
+
+    Arguments:
+
+    - `class_weights`: each class's total weight, which `counts` gives as a plain array.
+    - `statistics`: the family's sums.
+    - `widths`, `kind`: the columns and the kind of family that it is for.
+
+    >>> import jgen
+    >>> summary = jgen.summarize(jgen.Gaussian("tied"), [[0], [1], [2], [4], [5], [6]], [0, 0, 1, 1, 1, 1])
+    >>> summary.counts.tolist(), summary.num_classes
+    ([2.0, 4.0], 2)
+    """
 
     class_weights: Wide
-    statistics: Any
+    statistics: PyTree
     widths: Widths = eqx.field(static=True)
     kind: str = eqx.field(static=True)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"statistics": upgraded(state["statistics"])})
 
     @property
     def counts(self) -> Float[Array, " k"]:
@@ -58,23 +63,16 @@ class Summary(stats.Statistic, Picklable):
         return self._with(stats.join_classes(self._totals))
 
     @property
-    def _totals(self) -> tuple[Wide, Any]:
+    def _totals(self) -> tuple[Wide, PyTree]:
         return self.class_weights, self.statistics
 
-    def _with(self, totals: tuple[Wide, Any]) -> "Summary":
+    def _with(self, totals: tuple[Wide, PyTree]) -> "Summary":
         return Summary(*totals, self.widths, self.kind)
 
 
-def kind_of(family: Family) -> str:
-    """Families of one kind can use each other's summaries."""
-    parts = getattr(family, "parts", {})
-    inside = ", ".join(f"{name!r}: {kind_of(parts[name])}" for name in sorted(parts))
-    return type(family).__name__ + (f"({inside})" if inside else "")
-
-
-def widths_of(reader: Reader, x: Any) -> Widths:
+def widths_of(reader: Reader, x: PyTree) -> Widths:
     parts = by_part(reader, reader.inputs(), x)
-    return tuple((keys, None if kind is Input.SEQUENCES else own.shape[1]) for keys, kind, own in parts)
+    return tuple((keys, None if kind is Input.SEQUENCES else part.shape[1]) for keys, kind, part in parts)
 
 
 def summarize_block(num_classes: int, family: Family, block: Block) -> Summary:
@@ -86,7 +84,7 @@ def summarize_block_quickly(num_classes: int, family: Family, block: Block) -> S
     return summarize_block(num_classes, family.quick(), block)
 
 
-def summarize_members(family: Family, x: Any, members: Members, bad: Bool[Array, ""]) -> Summary:
+def summarize_members(family: Family, x: PyTree, members: Members, bad: Bool[Array, ""]) -> Summary:
     """An invalid row makes the class weights NaN, and so everything that is estimated from them."""
     class_weights, statistics = stats.as_totals((poison(members.count(), bad), family.summarize(x, members)))
-    return Summary(class_weights, statistics, widths_of(family, x), kind_of(family))
+    return Summary(class_weights, statistics, widths_of(family, x), family.kind())

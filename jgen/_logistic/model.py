@@ -3,14 +3,15 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jgen._families.contract import Reader
-from jgen._generative.summary import Widths
+from jgen._families.contract import Reader, Widths
 from jgen._logistic.steps.rule import Features, LinearRule
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.platform.products import matmul
 from jgen._prediction.model import Model
+from jgen._registry import register
 
 
+@register("jgen.LogisticClassifier")
 class LogisticClassifier(Model):
     """Logistic regression: the softmax of `x @ weights.T + bias`. With two classes, row 0 is zero.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from jgen._data import hosts
 from jgen._data.dataset import Dataset
-from jgen._data.rows.base import Kernel, Rows, merge_totals, run_block
+from jgen._data.rows.base import Kernel, Rows, fold, run_block
 from jgen._data.rows.progress import tracked
 from jgen._data.storage import FilePath
 from jgen._data.streams.batches import BatchError, Batches, Group
@@ -43,14 +43,12 @@ class StreamedRows(Rows):
     across_hosts: bool
     show_progress: bool
 
-    def reduce(self, summarize: Kernel) -> Any:
-        def work(group: Group) -> Any:
+    def reduce(self, summarize: Kernel) -> PyTree:
+        def work(group: Group) -> PyTree:
             return run_block(summarize, block_of(dataset_of(group), self.plan.size))
 
-        total = None
         with hosts.failing_together(self.across_hosts):
-            for _, part in in_parallel(self.plan, self._groups(self.plan.size), work):
-                total = part if total is None else merge_totals(jax.block_until_ready(total), part)
+            total = fold(part for _, part in in_parallel(self.plan, self._groups(self.plan.size), work))
         return hosts.merge_hosts(total) if self.across_hosts else total
 
     def map(self, compute: Kernel) -> NoReturn:

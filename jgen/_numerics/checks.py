@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, DTypeLike, Float
 
 Tree = TypeVar("Tree")
 
@@ -23,7 +23,7 @@ def transforming() -> bool:
     return get_opaque_trace_state() != _UNTRANSFORMED
 
 
-def is_traced(x: Any) -> bool:
+def is_traced(x: object) -> bool:
     return isinstance(x, jax.core.Tracer)
 
 
@@ -88,7 +88,7 @@ def _map_floats(function: Callable[[Array], Array], tree: Tree) -> Tree:
     return jax.tree.map(lambda a: function(a) if jnp.issubdtype(a.dtype, jnp.floating) else a, tree)
 
 
-def cast_floats(tree: Tree, dtype: Any) -> Tree:
+def cast_floats(tree: Tree, dtype: DTypeLike) -> Tree:
     return _map_floats(lambda a: jnp.asarray(a, dtype), jax.tree.map(jnp.asarray, tree))
 
 

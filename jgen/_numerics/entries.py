@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jgen._numerics.control import most_in_batch
 from jgen._numerics.platform.kernels import lookup_sum, over_classes, scatter_sum
@@ -68,7 +68,7 @@ def any_in_row(x: Entries | Wide, mask: Bool[Array, "r c"]) -> Bool[Array, " n"]
     return row_sums(x, mask.astype(jnp.float32)) > 0
 
 
-def zero_rows(x: Any, rows: Bool[Array, " n"]) -> Any:
+def zero_rows(x: PyTree, rows: Bool[Array, " n"]) -> PyTree:
     mask = spread_rows(x, rows)[:, None]
     if isinstance(x, Tiles):
         return with_values(x, jnp.where(mask, 0, x.values))
@@ -85,7 +85,7 @@ Term = Callable[[Array, Any], Array]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def sum_terms(term: Term, x: Entries, parameters: Any) -> Float[Array, "n k"]:
+def sum_terms(term: Term, x: Entries, parameters: PyTree) -> Float[Array, "n k"]:
     """Σ_j term(x[i, j], parameters[c, j]) for row i and class c. `term` must vanish at 0.
 
     Where the entries are small whole numbers and far outnumber the columns, each distinct term is worked out once.
@@ -97,7 +97,7 @@ def sum_terms(term: Term, x: Entries, parameters: Any) -> Float[Array, "n k"]:
 
     def from_table() -> Array:
         distinct = jnp.arange(levels, dtype=counts.dtype)[None, None]
-        table = term(distinct, jax.tree.map(lambda own: own[:, :, None], parameters))
+        table = term(distinct, jax.tree.map(lambda parameter: parameter[:, :, None], parameters))
         cells = columns_of(x) * levels + counts.astype(jnp.int32)
         return collect_rows(x, lookup_sum(table.reshape(len(table), -1).T, cells, jnp.ones_like(counts)))
 
@@ -110,10 +110,10 @@ def _sum_terms_jvp(term: Term, primals: tuple[Any, ...], tangents: tuple[Any, ..
     return jax.jvp(partial(_term_by_term, term), primals, tangents)
 
 
-def _term_by_term(term: Term, x: Entries, parameters: Any) -> Float[Array, "n k"]:
-    def for_class(own: Any) -> Array:
+def _term_by_term(term: Term, x: Entries, parameters: PyTree) -> Float[Array, "n k"]:
+    def for_class(of_class: Any) -> Array:
         columns = x.columns if isinstance(x, Tiles) else jnp.arange(x.shape[1])[None]
-        return row_sums(x, term(values_of(x), take_rows(own, columns)))
+        return row_sums(x, term(values_of(x), take_rows(of_class, columns)))
 
     return over_classes(for_class, parameters, values_of(x).size)
 
@@ -121,7 +121,9 @@ def _term_by_term(term: Term, x: Entries, parameters: Any) -> Float[Array, "n k"
 def log_factorial(counts: Float[Array, "r c"]) -> Float[Array, "r c"]:
     """log Γ(count + 1). As one long column, the counts share one table of terms."""
     one = jnp.ones((1, 1), counts.dtype)
-    return sum_terms(lambda count, own: log_rising(own, count), counts.reshape(-1, 1), one).reshape(counts.shape)
+    return sum_terms(lambda count, parameter: log_rising(parameter, count), counts.reshape(-1, 1), one).reshape(
+        counts.shape
+    )
 
 
 def may_hold_non_finite(x: Entries | Wide) -> Bool[Array, ""]:

@@ -7,7 +7,13 @@ from typing import Any, Self
 class DataError(ValueError):
     """A value that cannot be used.
 
-    `place` may hold `row`, `column`, `label` (a class), `value`, and `part` (keys into a `Product`).
+    Arguments:
+
+    - `template`: the message, with `{x}` and the keys of `place` in braces.
+    - `place`: any of `row`, `column`, `label` (a class), `value`, and `part` (keys into a `Product`).
+
+    >>> str(DataError("Row {row} of {x} is bad.", {"row": 3, "part": ("words",)}))
+    "Row 3 of x['words'] is bad."
     """
 
     def __init__(self, template: str, place: dict[str, Any] | None = None) -> None:
@@ -28,8 +34,21 @@ class DataError(ValueError):
 
 
 class NoEstimateError(DataError):
-    """The data are valid, but the estimate that was asked for does not exist."""
+    """The data are valid, but the estimate that was asked for does not exist.
+
+    Arguments:
+
+    - `template`, `place`: as for `DataError`. `place["label"]` is the class that has no estimate.
+
+    >>> str(NoEstimateError("Class {label} has no rows.", {"label": 2}))
+    'Class 2 has no rows.'
+    """
 
 
 class ConvergenceWarning(UserWarning):
-    """A fit stopped short of an optimum, or has none."""
+    """A fit stopped short of an optimum, or has none.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", ConvergenceWarning)  # Fits in this block raise it.
+    """

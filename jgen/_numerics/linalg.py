@@ -1,7 +1,6 @@
 """Inverse Cholesky factors that know when they have failed."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,12 +9,14 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jgen._numerics.platform.float64 import in_float64
-from jgen._numerics.platform.lapack import Matrices, cholesky, factor_change, invert_lower
-from jgen._numerics.platform.products import MANY_COLUMNS, matmul, split_square
+from jgen._numerics.platform.lapack import (
+    Matrices,
+    each_matrix,
+    inverse_factor,
+    is_large_stack,
+)
+from jgen._numerics.platform.products import matmul
 
-# Each halving doubles the size of the compiled program.
-_MOST_HALVINGS = 2
 _TWO_WORD_ROUNDING = 2.0**-46
 
 
@@ -42,25 +43,14 @@ def rank_tolerance(matrix: Matrices) -> float:
     return max(8 * float(jnp.finfo(matrix.dtype).eps), _TWO_WORD_ROUNDING) * math.sqrt(matrix.shape[-1])
 
 
-def each_matrix(function: Callable[[Array], Any], matrices: Matrices) -> Any:
-    """A batched `function`. On a CPU one wide matrix fits the cache, where a stack of them does not."""
-    if not is_large_stack(matrices):
-        return function(matrices)
-    return lax.platform_dependent(cpu=lambda: lax.map(function, matrices), default=lambda: function(matrices))
-
-
-def is_large_stack(matrices: Matrices) -> bool:
-    return matrices.ndim == 3 and matrices.shape[-1] >= MANY_COLUMNS
-
-
 def whiten(covariance: Matrices, kept: Bool[Array, " d"]) -> Whitening:
     """Factorise the `kept` rows and columns. The test for singularity ignores each column's units."""
-    return each_matrix(lambda own: _whiten(is_large_stack(covariance), own, kept), covariance)
+    return each_matrix(lambda matrix: _whiten(is_large_stack(covariance), matrix, kept), covariance)
 
 
 def whiten_firmly(covariance: Matrices, kept: Bool[Array, " d"]) -> Whitening:
     """`whiten` for a matrix that is positive definite in theory: lifted a little if rounding has made it singular."""
-    return each_matrix(lambda own: _whiten_firmly(is_large_stack(covariance), own, kept), covariance)
+    return each_matrix(lambda matrix: _whiten_firmly(is_large_stack(covariance), matrix, kept), covariance)
 
 
 def _lifted(covariance: Matrices, singular: Bool[Array, "*batch d"]) -> Matrices:
@@ -88,50 +78,20 @@ def _whiten_firmly(carefully: bool, covariance: Matrices, kept: Bool[Array, " d"
 def _whiten_firmly_jvp(carefully: bool, primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> Any:
     covariance, kept = primals
     singular = _whiten(carefully, lax.stop_gradient(covariance), kept).singular
-    return jax.jvp(lambda own: _whiten(carefully, _lifted(own, singular), kept), primals[:1], tangents[:1])
+    return jax.jvp(lambda matrix: _whiten(carefully, _lifted(matrix, singular), kept), primals[:1], tangents[:1])
 
 
 def _whiten(carefully: bool, covariance: Matrices, kept: Bool[Array, " d"]) -> Whitening:
     both = lax.broadcast_to_rank(kept[:, None] & kept[None], covariance.ndim)
     identity = jnp.broadcast_to(jnp.eye(kept.shape[-1], dtype=covariance.dtype), covariance.shape)
     masked = jnp.where(both, covariance, identity)
-    inverse = _inverse_factor(carefully and covariance.dtype == jnp.float32, masked)
+    inverse = inverse_factor(carefully and covariance.dtype == jnp.float32, masked)
     log_determinant = -2 * jnp.log(diagonal(inverse)).sum(-1)
     inverse = jnp.where(both, inverse, 0)
     # Row j of the inverse is the residual of column j on the earlier ones. In standard units its
     # squared norm is the reciprocal of the variance along that direction.
     stretch = (inverse**2 * diagonal(masked)[..., None, :]).sum(-1)
     return Whitening(inverse, log_determinant, ~(stretch * rank_tolerance(covariance) < 2))
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _inverse_factor(carefully: bool, matrix: Matrices) -> Matrices:
-    if not carefully:
-        return invert_lower(cholesky(matrix))
-    return lax.platform_dependent(matrix, cpu=partial(in_float64, _by_halves), default=_with_newton_step)
-
-
-@_inverse_factor.defjvp
-def _inverse_factor_jvp(carefully: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    inverse = _inverse_factor(carefully, *primals)
-    return inverse, -matmul(factor_change(inverse, *tangents), inverse)
-
-
-def _by_halves(matrix: Matrices, halvings: int = _MOST_HALVINGS) -> Matrices:
-    """Matrix products do most of the work, as they are quicker than LAPACK's triangular solve."""
-    if halvings == 0 or matrix.shape[-1] <= MANY_COLUMNS:
-        return invert_lower(cholesky(matrix))
-    half = matrix.shape[-1] // 2
-    first = _by_halves(matrix[..., :half, :half], halvings - 1)
-    below = matmul(matrix[..., half:, :half], first.mT)
-    second = _by_halves(matrix[..., half:, half:] - matmul(below, below.mT), halvings - 1)
-    return jnp.block([[first, jnp.zeros_like(below.mT)], [-matmul(second, matmul(below, first)), second]])
-
-
-def _with_newton_step(matrix: Matrices) -> Matrices:
-    factor = cholesky(matrix)
-    inverse, (exact, rest) = invert_lower(factor), split_square(factor.mT)
-    return inverse - matmul(factor_change(inverse, (matrix - exact) - rest), inverse)
 
 
 def independent_columns(

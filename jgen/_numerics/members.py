@@ -16,7 +16,12 @@ from jgen._numerics.wide import Real, Wide, difference, take_rows
 
 
 class Members(eqx.Module):
-    """Weighted class membership, the same for hard and soft labels."""
+    """Weighted class membership, the same for hard and soft labels. A family's `summarize` is given one.
+
+    >>> members = HardMembers(jnp.array([1.0, 2.0, 1.0]), jnp.array([0, 0, 1]), 2)
+    >>> members.count().tolist(), members.sum(jnp.array([[1.0], [10.0], [5.0]])).tolist()
+    ([3.0, 1.0], [[21.0], [5.0]])
+    """
 
     weights: eqx.AbstractVar[Float[Array, " n"]]
 
@@ -132,17 +137,19 @@ class SoftMembers(Members):
         return lax.map(lambda shares: jnp.where(shares[:, None] > 0, x, -jnp.inf).max(0), self._shares)
 
     def sum_about(self, x: Real, centres: Real, term: Callable[[Array], Array]) -> Float[Array, "k d"]:
-        def for_class(own: tuple[Array, Real]) -> Array:
-            return (own[0][:, None] * term(difference(x, own[1][None]))).sum(0)
+        def for_class(of_class: tuple[Array, Real]) -> Array:
+            shares, centre = of_class
+            return (shares[:, None] * term(difference(x, centre[None]))).sum(0)
 
         return lax.map(for_class, (self._shares, centres))
 
     def scatter_about(self, x: Real, centres: Wide, pooled: bool) -> Float[Array, "*k d d"]:
-        def for_class(own: tuple[Array, Wide]) -> Array:
-            return (gram if pooled else careful_gram)(difference(x, own[1][None]), own[0])
+        def for_class(of_class: tuple[Array, Wide]) -> Array:
+            shares, centre = of_class
+            return (gram if pooled else careful_gram)(difference(x, centre[None]), shares)
 
         classes = self._shares, centres
         if not pooled:
             return lax.map(for_class, classes)
         start = jnp.zeros_like(self.weights, shape=(x.shape[1], x.shape[1]))
-        return lax.scan(lambda total, own: (total + for_class(own), None), start, classes)[0]
+        return lax.scan(lambda total, of_class: (total + for_class(of_class), None), start, classes)[0]

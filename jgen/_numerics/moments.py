@@ -16,12 +16,14 @@ from jgen._numerics.members import Members
 from jgen._numerics.platform.float64 import in_float64
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.special import divide
-from jgen._numerics.statistics import Statistic, take_classes
+from jgen._numerics.statistics import Statistic, take, take_classes
 from jgen._numerics.wide import Real, Wide, choose, difference, leading, sum_across, take_rows, widen
+from jgen._registry import register
 
 Layout = Literal["diag", "tied", "full"]
 
 
+@register("jgen.Moments")
 class Moments(Statistic):
     """Counts, means and sums of squared deviations.
 
@@ -63,24 +65,24 @@ class Moments(Statistic):
 
     def _merge(self, other: "Moments") -> "Moments":
         count = self.count.plus(other.count)
-        own, added = self.count.value, other.count.value
+        held, added = self.count.value, other.count.value
         gap = difference(other.mean, self.mean)
         # Stepping from the heavier side leaves a mean untouched when the other side is empty.
-        heavier = own >= added
-        step = gap * divide(jnp.where(heavier, added, -own), count.value)
+        heavier = held >= added
+        step = gap * divide(jnp.where(heavier, added, -held), count.value)
         mean = choose(heavier, self.mean, other.mean).plus(step)
-        between = self._outer(gap, own * divide(added, count.value))
+        between = self._outer(gap, held * divide(added, count.value))
         return Moments(count, mean, self.scatter.plus(other.scatter).plus(between), self.layout)
 
     def merge_across(self, axis_name: Hashable) -> "Moments":
-        own, count = self.count.value, lax.psum(self.count, axis_name)
+        held, count = self.count.value, lax.psum(self.count, axis_name)
 
         def among_occupied(part: Array) -> Array:
-            largest = lax.pmax(lax.stop_gradient(jnp.where(own > 0, part, -jnp.inf)), axis_name)
+            largest = lax.pmax(lax.stop_gradient(jnp.where(held > 0, part, -jnp.inf)), axis_name)
             return jnp.where(count.value > 0, largest, 0)
 
         anchors = jax.tree.map(among_occupied, self.mean)
-        mean = anchors.plus(lax.psum(difference(self.mean, anchors) * divide(own, count.value), axis_name))
+        mean = anchors.plus(lax.psum(difference(self.mean, anchors) * divide(held, count.value), axis_name))
         scatter = self._about(mean) if self.layout == "diag" else in_float64(Moments._about, self, mean)
         return Moments(count, mean, sum_across(scatter, axis_name), self.layout)
 
@@ -107,6 +109,12 @@ class Moments(Statistic):
         count, mean = take_classes((self.count, self.mean), classes)
         scatter = self.scatter if self.layout == "tied" else take_classes(self.scatter, classes)
         return Moments(count, mean, scatter, self.layout)
+
+    def take_columns(self, columns: Int[Array, " d"]) -> "Moments":
+        mean, scatter = take((self.mean, self.scatter), columns, -1)
+        if self.layout == "diag":
+            return Moments(take(self.count, columns, -1), mean, scatter, self.layout)
+        return Moments(self.count, mean, take(scatter, columns, -2), self.layout)
 
     def reduced_to(self, layout: Layout) -> "Moments":
         """The same moments in a layout that holds less."""

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jgen._numerics.control import most_in_batch
 from jgen._numerics.platform.products import matmul
@@ -26,13 +26,13 @@ Prepare = Callable[[Any, Bool[Array, " d"], Int[Array, ""]], tuple[Callable[[Any
 class Incomplete(NamedTuple):
     """`rows` is a tree of arrays with no NaN left in them. Only rows of one group share their work."""
 
-    rows: Any
+    rows: PyTree
     missing: Bool[Array, "n d"]
     groups: Int[Array, " n"]
     weights: Float[Array, " n"]
 
 
-def by_pattern(prepare: Prepare, parameters: Any, block: Incomplete, outputs: Array, totals: Array) -> Any:
+def by_pattern(prepare: Prepare, parameters: PyTree, block: Incomplete, outputs: Array, totals: Array) -> PyTree:
     """Replace the `outputs` of the incomplete rows, and add their weighted terms to `totals`.
 
     Memory holds one pattern's work at a time. `prepare` must take all it needs from `parameters`.
@@ -46,7 +46,7 @@ def by_pattern(prepare: Prepare, parameters: Any, block: Incomplete, outputs: Ar
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _grouped(prepare: Prepare, parameters: Any, block: Incomplete, outputs: Array, totals: Array) -> Any:
+def _grouped(prepare: Prepare, parameters: PyTree, block: Incomplete, outputs: Array, totals: Array) -> PyTree:
     n, (order, starts, lengths, weights) = len(outputs), _runs(block)
     size, rows = min(n, _TILE), take_rows(block.rows, order)
 
@@ -57,9 +57,9 @@ def _grouped(prepare: Prepare, parameters: Any, block: Incomplete, outputs: Arra
 
         def for_tile(tile: Array, outputs: Array) -> Array:
             first = jnp.minimum(start + tile * size, n - size)
-            own, before = jax.tree.map(lambda part: lax.dynamic_slice_in_dim(part, first, size), (rows, outputs))
+            tiled, before = jax.tree.map(lambda part: lax.dynamic_slice_in_dim(part, first, size), (rows, outputs))
             places = first - start + lax.broadcasted_iota(jnp.int32, before.shape, 0)
-            after = jnp.where((places >= 0) & (places < length), apply(own), before)
+            after = jnp.where((places >= 0) & (places < length), apply(tiled), before)
             return lax.dynamic_update_slice_in_dim(outputs, after, first, 0)
 
         outputs = lax.fori_loop(jnp.int32(0), most_in_batch(-(-length // size)), for_tile, results[0])
@@ -76,7 +76,7 @@ def _grouped_jvp(prepare: Prepare, primals: tuple[Any, ...], tangents: tuple[Any
     return jax.jvp(partial(_row_by_row, prepare), primals, tangents)
 
 
-def _row_by_row(prepare: Prepare, parameters: Any, block: Incomplete, outputs: Array, totals: Array) -> Any:
+def _row_by_row(prepare: Prepare, parameters: PyTree, block: Incomplete, outputs: Array, totals: Array) -> PyTree:
     @jax.checkpoint
     def work(row: Incomplete) -> tuple[Array, Array]:
         apply, term = prepare(parameters, row.missing, row.groups)

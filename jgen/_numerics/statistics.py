@@ -7,17 +7,26 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from jgen._numerics.wide import Wide, leading, widen
+from jgen._registry import pickled, register
 
 MOST_CELLS = 2**30
 """The largest summary, in numbers: flat indices into it must fit in int32."""
 
 
 class Statistic(eqx.Module):
-    """A statistic that does not merge by plain addition."""
+    """A statistic that does not merge by plain addition. `summarize` may return one in place of an array.
+
+    >>> a, b = (Setting(jnp.array([least]), jnp.array([9.0])) for least in (1.0, 2.0))
+    >>> isinstance(a, Statistic), a.merge(b).least.tolist()
+    (True, [2.0])
+    """
+
+    __reduce__ = pickled
 
     @abc.abstractmethod
     def merge(self, other: Self) -> Self:
@@ -35,7 +44,20 @@ class Statistic(eqx.Module):
         """From a NumPy stack of the statistics of one class each, that of all those classes."""
         return jax.tree.map(_joined, self)
 
+    def sizes(self) -> tuple[int, ...]:
+        """The lengths that grow with the rows. Hosts agree on the largest before they merge."""
+        return ()
 
+    def resized(self, sizes: tuple[int, ...]) -> Self:
+        """The statistic with other `sizes`, and no rows in what is new."""
+        return self
+
+    def take_columns(self, columns: Int[Array, " d"]) -> Self:
+        """The statistic with its columns rearranged; −1 is a column that was never seen."""
+        return jax.tree.map(lambda part: take(part, columns, -1), self)
+
+
+@register("jgen.Setting")
 class Setting(Statistic):
     """A setting that shaped the sums, so that only sums made with the same one may merge.
 
@@ -74,46 +96,59 @@ def _joined(stack: Array) -> Array:
     return stack.reshape(len(stack), *stack.shape[2:])
 
 
-def is_node(node: Any) -> bool:
+def is_node(node: object) -> bool:
     return isinstance(node, Wide | Statistic)
 
 
-def _map(on_total: Callable[..., Any], on_statistic: Callable[..., Any], *trees: Any) -> Any:
-    def apply(node: Any, *others: Any) -> Any:
+def _map(on_total: Callable[..., Any], on_statistic: Callable[..., Any], *trees: PyTree) -> PyTree:
+    def apply(node: PyTree, *others: PyTree) -> PyTree:
         return (on_statistic if isinstance(node, Statistic) else on_total)(node, *others)
 
     return jax.tree.map(apply, *trees, is_leaf=is_node)
 
 
-def as_totals(tree: Any) -> Any:
+def as_totals(tree: PyTree) -> PyTree:
     """Turn plain sums into running totals, which do not stall at 2²⁴."""
     return _map(widen, lambda node: node, tree)
 
 
-def as_values(tree: Any) -> Any:
+def as_values(tree: PyTree) -> PyTree:
     return _map(lambda total: total.value, lambda node: node, tree)
 
 
-def merge_trees(a: Any, b: Any) -> Any:
+def merge_trees(a: PyTree, b: PyTree) -> PyTree:
     return _map(Wide.plus, lambda node, other: node.merge(other), a, b)
 
 
-def merge_tree_across(tree: Any, axis_name: Hashable) -> Any:
+def merge_tree_across(tree: PyTree, axis_name: Hashable) -> PyTree:
     return _map(lambda total: lax.psum(total, axis_name), lambda node: node.merge_across(axis_name), tree)
 
 
-def take_classes(tree: Any, classes: Int[Array, " k"]) -> Any:
-    def take(part: Array) -> Array:
-        return part.at[classes].get(mode="fill", fill_value=0, wrap_negative_indices=False)
-
-    return _map(lambda total: jax.tree.map(take, total), lambda node: node.take_classes(classes), tree)
+def take_classes(tree: PyTree, classes: Int[Array, " k"]) -> PyTree:
+    return _map(lambda total: take(total, classes, 0), lambda node: node.take_classes(classes), tree)
 
 
-def join_classes(stack: Any) -> Any:
+def take_columns(tree: PyTree, columns: Int[Array, " d"]) -> PyTree:
+    return _map(lambda total: take(total, columns, -1), lambda node: node.take_columns(columns), tree)
+
+
+def take(tree: PyTree, index: Int[ArrayLike, " new"], axis: int) -> PyTree:
+    """These places along an axis of each array, and 0 for −1. NumPy arrays stay so, and compile nothing."""
+
+    def of_array(array: Array) -> ArrayLike:
+        xp: Any = np if isinstance(array, np.ndarray) and not isinstance(index, jax.Array) else jnp
+        seen = xp.greater_equal(index, 0) & xp.less(index, array.shape[axis])
+        seen = seen.reshape([-1 if i == axis % array.ndim else 1 for i in range(array.ndim)])
+        return xp.where(seen, xp.take(array, index, axis, mode="clip"), 0)
+
+    return jax.tree.map(of_array, tree)
+
+
+def join_classes(stack: PyTree) -> PyTree:
     return _map(lambda total: jax.tree.map(_joined, total), lambda node: node.join_classes(), stack)
 
 
-def all_finite(tree: Any) -> Array:
+def all_finite(tree: PyTree) -> Array:
     """Whether a tree of totals is free of NaN and overflow."""
     totals = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Wide))
     return jnp.stack([jnp.isfinite(leading(total).sum()) for total in totals]).all()

@@ -7,11 +7,14 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
+
+from jgen._registry import register
 
 Tree = TypeVar("Tree")
 
 
+@register("jgen.Wide")
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Wide:
@@ -71,10 +74,18 @@ def choose(condition: Bool[Array, "..."], a: Wide, b: Wide) -> Wide:
     return Wide(jnp.where(condition, a.high, b.high), jnp.where(condition, a.low, b.low))
 
 
+def filled_in(x: Real, means: Real | None) -> Real:
+    """`x` with `means`, if there are any, in its missing cells."""
+    if means is None:
+        return x
+    filled = choose(jnp.isnan(leading(x)), widen(means), widen(x))
+    return filled if isinstance(x, Wide) else filled.high
+
+
 def unfoldable(tree: Tree) -> Tree:
     """`tree`, with its two-word numbers hidden from XLA, which would add up the words of a constant one."""
 
-    def is_wide(node: Any) -> bool:
+    def is_wide(node: object) -> bool:
         return isinstance(node, Wide)
 
     return jax.tree.map(lambda node: lax.optimization_barrier(node) if is_wide(node) else node, tree, is_leaf=is_wide)
@@ -87,7 +98,7 @@ def sum_across(total: Wide, axis_name: Hashable) -> Wide:
     return widen(lax.psum(coarse, axis_name)).plus(lax.psum((total.high - coarse) + total.low, axis_name))
 
 
-def take_rows(x: Any, index: Array) -> Any:
+def take_rows(x: PyTree, index: Array) -> PyTree:
     """Rows of an array or a `Wide`. An index past the end reads the last row."""
     if index.ndim == 0:
         # A CPU copies a slice several times as fast as it gathers one.

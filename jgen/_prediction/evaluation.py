@@ -2,25 +2,19 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from jgen._data import diagnosis
 from jgen._data.dataset import Dataset, check_widths, unlabelled
-from jgen._data.holes import has_missing, in_pattern_order
+from jgen._data.holes import has_missing, in_pattern_order, unskipped_parts
 from jgen._data.rows.base import Kernel, Rows, kernel
 from jgen._data.rows.host import HostRows
 from jgen._data.rows.placement import fetch
 from jgen._data.rows.workers import one_blas_thread
-from jgen._families.contract import Reader
-from jgen._families.gaussian.projection import Projection
-from jgen._generative.bayes import BayesRule
-from jgen._generative.missing import ExpectedProjection, Imputer, correlated_parts, marginalising
-from jgen._generative.summary import Widths
 from jgen._numerics.checks import is_traced, transforming
 from jgen._numerics.control import surely_false
 from jgen._numerics.errors import DataError
@@ -28,7 +22,10 @@ from jgen._numerics.platform.float64 import in_float64, precision_of
 from jgen._numerics.wide import unfoldable
 from jgen._prediction import outputs
 
-Output = Callable[[Any, Any], tuple[Array, Array]]
+if TYPE_CHECKING:
+    from jgen._prediction.model import Model
+
+Output = Callable[[Any, PyTree], tuple[Array, Array]]
 
 # Beyond this many numbers, reading the model no longer weighs against computing with it.
 _MOST_MODEL_CELLS = 2**20
@@ -36,21 +33,11 @@ _MOST_MODEL_CELLS = 2**20
 _LINEAR = outputs.labels, outputs.probabilities, outputs.log_probabilities, outputs.logits
 
 
-class Fitted(Protocol):
-    @property
-    def rule(self) -> Any: ...
-    @property
-    def num_classes(self) -> int: ...
-    @property
-    def dtype(self) -> jnp.dtype: ...
-    @property
-    def widths(self) -> Widths: ...
-    @property
-    def reader(self) -> Reader: ...
+def evaluate(model: "Model", output: Output, x: PyTree, rule: PyTree = None, *, incomplete: bool = False) -> Any:
+    """One of `outputs` for every row, of `rule` or else the model's. The result may be a NumPy array.
 
-
-def evaluate(model: Fitted, output: Output, x: Any, rule: Any = None) -> Any:
-    """One of `outputs` for every row, of `rule` or else the model's. The result may be a NumPy array."""
+    `incomplete` says that cells are likely to be missing.
+    """
     rule = model.rule if rule is None else rule
     rule = unfoldable(rule) if transforming() else rule
     linear = output in _LINEAR and getattr(model, "method", None) != "predictive"
@@ -64,15 +51,16 @@ def evaluate(model: Fitted, output: Output, x: Any, rule: Any = None) -> Any:
         rows = data.rows(cells, num_classes)
         if data.dtype != dtype:
             output = _in_model_precision(output)
-        if transforming() and not surely_false(has_missing(data)):
-            rule = _for_missing_cells(rule, model)
-        if isinstance(rule, Imputer) and correlated_parts(data.reader):
-            values, failed = _by_pattern(data, rows, kernel(output, rule))
+        if transforming():
+            complete = unskipped_parts(data.reader) and surely_false(has_missing(data))
+            values, failed = rows.map(kernel(output, rule if complete else _marginal(rule)))
+        elif incomplete and unskipped_parts(data.reader):
+            values, failed = _by_pattern(data, rows, kernel(output, _marginal(rule)))
         else:
             values, failed = rows.map(kernel(output, rule))
             # Complete rows never pay for compiling the marginals.
-            if not transforming() and failed and correlated_parts(data.reader):
-                values, failed = _by_pattern(data, rows, kernel(output, _for_missing_cells(rule, model)), values)
+            if failed and len({jax.tree.structure(rule), jax.tree.structure(marginal := _marginal(rule))}) > 1:
+                values, failed = _by_pattern(data, rows, kernel(output, marginal), values)
         if is_traced(failed) or not failed:
             return values
         diagnosis.raise_for_entries(data, fitting=False)
@@ -98,14 +86,11 @@ def _in_model_precision(output: Output) -> Output:
     return partial(in_float64, output)
 
 
-def _for_missing_cells(tree: Any, model: Fitted) -> Any:
-    if isinstance(tree, Projection):
-        return ExpectedProjection(model.rule, tree)
-    # An imputer marginalises for itself.
-    nodes, structure = jax.tree.flatten(tree, lambda node: isinstance(node, BayesRule | Imputer))
-    return jax.tree.unflatten(
-        structure, [marginalising(node) if isinstance(node, BayesRule) else node for node in nodes]
-    )
+def _marginal(rules: PyTree) -> PyTree:
+    def is_rule(node: object) -> bool:
+        return isinstance(node, outputs.Rule)
+
+    return jax.tree.map(lambda node: node.marginal() if is_rule(node) else node, rules, is_leaf=is_rule)
 
 
 def _unanswered(values: np.ndarray) -> np.ndarray:

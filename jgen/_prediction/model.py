@@ -7,12 +7,11 @@ from typing import Any, TypeVar, cast
 import equinox as eqx
 import jax.numpy as jnp
 from jax.tree_util import Partial
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
+from numpy.typing import ArrayLike
 
-from jgen._families.contract import Reader
-from jgen._generative.summary import Widths
+from jgen._families.contract import Reader, Widths
 from jgen._numerics.checks import finite
-from jgen._numerics.pickling import Picklable
 from jgen._prediction import outputs
 from jgen._prediction.evaluation import evaluate, on_device
 
@@ -36,32 +35,60 @@ def transformable(function: Function) -> Function:
     return cast(Function, _Method(function))
 
 
-class Model(Picklable):
+class Model(eqx.Module):
     """What every fitted classifier offers. Results are JAX arrays in the model's precision."""
 
-    rule: eqx.AbstractVar[Any]
+    rule: eqx.AbstractVar[outputs.Rule]
 
     @transformable
-    def predict(self, x: Any) -> Int[Array, " n"]:
-        """The likeliest class of each row. Under a transformation, an invalid row gets −1."""
+    def predict(self, x: "PyTree") -> Int[Array, " n"]:
+        """The likeliest class of each row. Under a transformation, an invalid row gets −1.
+
+        Arguments:
+
+        - `x`: the rows, in the form that the fit took.
+        """
         return on_device(evaluate(self, outputs.labels, x))
 
     @transformable
-    def predict_proba(self, x: Any) -> Float[Array, "n k"]:
+    def predict_proba(self, x: "PyTree") -> Float[Array, "n k"]:
+        """The probability of each class, [n, k].
+
+        Arguments:
+
+        - `x`: the rows, in the form that the fit took.
+        """
         return on_device(evaluate(self, outputs.probabilities, x))
 
     @transformable
-    def predict_log_proba(self, x: Any) -> Float[Array, "n k"]:
+    def predict_log_proba(self, x: "PyTree") -> Float[Array, "n k"]:
+        """Log-probabilities [n, k], exact where the probabilities themselves underflow.
+
+        Arguments:
+
+        - `x`: the rows, in the form that the fit took.
+        """
         return on_device(evaluate(self, outputs.log_probabilities, x))
 
     @transformable
-    def logits(self, x: Any) -> Float[Array, "n k"]:
-        """Log-probabilities up to a constant in each row."""
+    def logits(self, x: "PyTree") -> Float[Array, "n k"]:
+        """Log-probabilities up to a constant in each row.
+
+        Arguments:
+
+        - `x`: the rows, in the form that the fit took.
+        """
         return on_device(evaluate(self, outputs.logits, x))
 
     @transformable
-    def decide(self, x: Any, costs: Any) -> Int[Array, " n"]:
-        """The action of least expected cost for each row, where `costs[c, a]` is that of action a in class c."""
+    def decide(self, x: "PyTree", costs: "ArrayLike") -> Int[Array, " n"]:
+        """The action of least expected cost for each row.
+
+        Arguments:
+
+        - `x`: the rows, in the form that the fit took.
+        - `costs`: `costs[c, a]` is the cost of action a where the class is c.
+        """
         costs = finite(costs, "costs")
         if costs.ndim != 2 or len(costs) != self.num_classes or not costs.size:
             raise ValueError(f"costs must be {self.num_classes} classes by actions, but its shape is {costs.shape}.")

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Int
 
+from jgen._generative.validation.folds import FoldDealer
 from jgen._prediction.metrics import Calibration
-from jgen._tables.cells import Batch, coded, num_rows, select
+from jgen._tables.cells import Batch, coded, select
 from jgen._tables.classifier import TableClassifier
 from jgen._tables.fitting import fit_table
 from jgen._tables.kinds import Reading
@@ -76,18 +77,12 @@ class Assessment:
 
 def split(batches: Iterable[Batch], label: str, folds: int, seed: int) -> Folds:
     """Each batch with the folds of its rows: every class is shuffled and dealt out in turn."""
-    random, dealt, result, total = np.random.default_rng(seed), dict[str, int](), Folds(), 0
+    dealer, result = FoldDealer(folds, seed), Folds()
     for batch in batches:
-        labels, fold = coded(batch, label), np.empty(num_rows(batch), np.int32)
-        shuffled = random.permutation(len(fold))
-        by_class = np.split(shuffled[np.argsort(labels.codes[shuffled], kind="stable")], labels.counts().cumsum()[:-1])
-        for name, rows in zip(labels.values, by_class, strict=True):
-            first = dealt.get(name, total)
-            fold[rows] = (first + np.arange(len(rows))) % folds
-            dealt[name], total = first + len(rows), total + len(rows)
-        result.append((batch, fold))
-    if total < folds:
-        raise ValueError(f"{folds} folds need as many labelled rows, but there are {total}.")
+        labels = coded(batch, label)
+        result.append((batch, dealer.deal(labels.codes, labels.values)))
+    if dealer.rows < folds:
+        raise ValueError(f"{folds} folds need as many labelled rows, but there are {dealer.rows}.")
     return result
 
 

@@ -12,6 +12,7 @@ from narwhals.typing import IntoDataFrame
 from jgen._generative.model import Classifier
 from jgen._logistic.model import LogisticClassifier
 from jgen._numerics.errors import DataError
+from jgen._registry import register
 from jgen._tables.cells import Batch, Kind, num_rows
 from jgen._tables.design import Design
 from jgen._tables.encoder import Encoder
@@ -25,6 +26,7 @@ from jgen._tables.words import TextVersion
 _MOST_OUTPUT_CELLS = 2**22
 
 
+@register("jgen.tables.TableClassifier")
 @dataclass(frozen=True, eq=False)
 class TableClassifier:
     """What `jgen fit` saves. It predicts on a pandas, Polars or Arrow data frame, matching columns by name.
@@ -54,6 +56,10 @@ class TableClassifier:
     missing: tuple[str, ...] | None = None
     design: Design | None = None
     imputed: bool = False
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        # 0.2.0 called the options a recipe.
+        vars(self).update({"options" if name == "recipe" else name: value for name, value in state.items()})
 
     def predict(self, frame: IntoDataFrame) -> Shaped[np.ndarray, " n"]:
         """The likeliest label of each row, as the text that the training table held.

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jgen._families.categorical import LevelCounts
+from jgen._families.categorical.counts import association
 from jgen._families.gaussian.statistics import ScaledMoments
-from jgen._generative.contrast import association, correlation_ratio
 from jgen._generative.model import Classifier
 from jgen._numerics.wide import Wide
 from jgen._tables.classifier import TableClassifier
@@ -41,7 +41,10 @@ def contrasts(table: TableClassifier) -> tuple[list[Contrast], list[Signs]]:
     signs = []
     with jax.enable_x64(True):
         for part, names in table.encoder.parts.items():
-            statistics, kind = table.model.summary.statistics[part], table.encoder.kinds[names[0]]
+            statistics, kind = (
+                table.model.summary_for("A report of the columns").statistics[part],
+                table.encoder.kinds[names[0]],
+            )
             if kind == "number":
                 ranked += _numbers(table, names, statistics)
             elif kind == "count":
@@ -54,7 +57,7 @@ def contrasts(table: TableClassifier) -> tuple[list[Contrast], list[Signs]]:
 
 
 def _numbers(table: TableClassifier, names: list[str], moments: ScaledMoments) -> Iterator[Contrast]:
-    strengths, offsets = jax.device_get(correlation_ratio(moments))
+    *_, strengths, offsets = jax.device_get(moments.by_column())
     for name, strength, by_class in zip(names, strengths.tolist(), offsets.T, strict=True):
         yield Contrast(name, strength, _extremes(table.classes, by_class))
 

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float
 
+from jgen._registry import register
 from jgen._tables.cells import Batch
 from jgen._tables.encoder import Encoder
 
@@ -19,6 +20,7 @@ _SPREAD_CELLS, _FEWEST_SPREAD_ROWS = 2**21, 1024
 _OUTLYING_GAPS = 20
 
 
+@register("jgen.tables.Design")
 @dataclass(frozen=True)
 class Design:
     """Numbers, then an indicator for each of `flagged`, then a column for each level and word.

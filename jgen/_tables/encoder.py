@@ -20,6 +20,7 @@ from jgen._families.multinomial import Multinomial
 from jgen._families.poisson import Poisson
 from jgen._families.product import Product
 from jgen._numerics.errors import DataError
+from jgen._registry import register
 from jgen._tables.cells import NUMERIC, Batch, Kind, as_coded, as_text, coded, missing_rows
 from jgen._tables.kinds import Reading, are_two_levels, two_value_tally
 from jgen._tables.levels import look_alikes, matches, renamed_for, unified
@@ -36,6 +37,7 @@ _SHARED_PARTS = {"number": "numbers", "count": "counts", "category": "categories
 _MOST_VALUES = {"category": 100_000, "text": 2_000_000, "sequence": 100_000, "tokens": 100_000}
 
 
+@register("jgen.tables.Encoder")
 @dataclass(frozen=True)
 class Encoder:
     """The columns in use, and the levels, words or symbols of those that are not numbers.

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import reduce
 
 import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Float
 
+from jgen._data.rows.base import fold
 from jgen._families.contract import Family
-from jgen._generative.contrast import column_moments
 from jgen._generative.incomplete import summarize_incomplete
 from jgen._generative.model import Classifier
-from jgen._generative.pipeline import merge, summarize
+from jgen._generative.pipeline import summarize
 from jgen._generative.summary import Summary
 from jgen._logistic.fit import fit_logistic
 from jgen._logistic.model import LogisticClassifier
@@ -89,7 +88,7 @@ def _by_em(running: Running, rows: Spool[Batch], label: str, options: ModelOptio
     size, batches = len(running.classes), Spool(running.encoded(batch, label) for batch in rows)
 
     def one_pass(family: Family) -> Summary:
-        return reduce(merge, (summarize(family, x, y, num_classes=size) for x, y in batches))
+        return fold(summarize(family, x, y, num_classes=size) for x, y in batches)
 
     with running.explaining():
         return summarize_incomplete(options.family(running.encoder, size), one_pass, method=options.method)
@@ -101,7 +100,7 @@ def _logistic(running: Running, rows: Spool[Batch], label: str) -> tuple[Logisti
         raise DataError("Logistic regression needs two classes, but {column} holds one.", {"column": repr(label)})
     design, total = Design({}, {}, []), np.sum(running.summary.class_weights.high)
     if names := running.encoder.parts.get("numbers"):
-        observed, means, deviations = (part.tolist() for part in column_moments(running.summary.statistics["numbers"]))
+        observed, means, deviations, *_ = (part.tolist() for part in running.summary.statistics["numbers"].by_column())
         flagged = [name for name, count in zip(names, observed, strict=True) if count < total]
         design = Design(dict(zip(names, means, strict=True)), dict(zip(names, deviations, strict=True)), flagged)
     scales = design.scales(running.encoder, rows, int(total))

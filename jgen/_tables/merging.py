@@ -42,7 +42,7 @@ def merge_tables(models: Mapping[str, TableClassifier]) -> TableClassifier:
 def _resumed(table: TableClassifier, named: Encoder, target: Encoder) -> Running:
     """The summary of `table`, with the column names of `named` and the kinds of `target`."""
     assert isinstance(table.model, Classifier)
-    summary = table.model.summary
+    summary = table.model.summary_for("Merging")
     statistics = dict(zip(named.parts, map(summary.statistics.get, table.encoder.parts), strict=True))
     running = Running(table.options, named, numbered(table.classes), holding(named, summary, statistics))
     running.convert(target)

@@ -9,6 +9,7 @@ from jgen._families.contract import Method
 from jgen._families.gaussian.family import Covariance
 from jgen._families.product import Product
 from jgen._numerics.errors import DataError
+from jgen._registry import register
 from jgen._tables.cells import Kind
 from jgen._tables.encoder import Encoder
 from jgen._tables.kinds import Reading, with_fallbacks
@@ -22,6 +23,7 @@ _MODEST_CELLS, _MOST_CELLS = 2**22, 2**26
 _FEW_NUMBERS = 8
 
 
+@register("jgen.tables.ModelOptions")
 @dataclass(frozen=True)
 class ModelOptions:
     """A model's name and settings."""

@@ -14,13 +14,12 @@ from jaxtyping import Float
 
 from jgen._families.categorical import LevelCounts
 from jgen._families.gaussian.statistics import ScaledMoments
-from jgen._generative.reindex import reindex
 from jgen._generative.summary import Summary
 from jgen._numerics.moments import Moments
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.wide import Wide
 from jgen._tables.encoder import Encoder
-from jgen._tables.renumbering import holding, moves
+from jgen._tables.renumbering import renumbered
 from jgen._tables.vocabulary import numbered
 
 Tree = TypeVar("Tree")
@@ -48,8 +47,7 @@ def converted(summary: Summary, source: Encoder, target: Encoder) -> Summary:
         statistics["numbers"] = replace(_beside(earlier, added), rounding=(earlier or added).rounding)
         parts["numbers"] = [*parts.get("numbers", ()), *names]
     # The moved columns are now in both parts, and renumbering drops them from the old one.
-    with precision_of(summary.dtype):
-        return reindex(holding(target, summary, statistics), moves(target, parts, target.vocabularies))
+    return renumbered(target, replace(summary, statistics=statistics), parts, target.vocabularies)
 
 
 def _level_counts(statistics: ScaledMoments, source: Encoder, names: list[str]) -> Wide:

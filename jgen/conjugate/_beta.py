@@ -9,11 +9,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from numpy.typing import ArrayLike
 
 from jgen._numerics.checks import is_traced, positive
+from jgen._registry import register
 from jgen.conjugate._data import observations, stacked
 from jgen.conjugate._dirichlet import Dirichlet
 from jgen.conjugate._values import add, broadcast, exact, together
 
 
+@register("jgen.Beta")
 class Beta(eqx.Module):
     """A prior on the chance of success in Bernoulli trials: p(θ) ∝ θ^(alpha − 1) (1 − θ)^(beta − 1).
 

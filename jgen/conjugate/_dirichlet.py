@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from jgen._numerics.checks import positive
 from jgen._numerics.special import divide, log_rising
+from jgen._registry import register
 from jgen.conjugate import _data
 from jgen.conjugate._kernels import log_allocation, log_gamma_density, log_negative_binomial
 from jgen.conjugate._values import add, aligned, computable, exact, repeated
@@ -18,6 +19,7 @@ from jgen.conjugate._values import add, aligned, computable, exact, repeated
 _SIMPLEX_TOLERANCE = 1e-4
 
 
+@register("jgen.Dirichlet")
 class Dirichlet(eqx.Module):
     """A prior on probability vectors: p(θ) ∝ Π θ_c^(concentration_c − 1).
 

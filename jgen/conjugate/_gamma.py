@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 
 from jgen._numerics.checks import positive
 from jgen._numerics.special import log_rising
+from jgen._registry import register
 from jgen.conjugate._data import counts, existing, stacked
 from jgen.conjugate._kernels import log_allocation, log_gamma_density, log_negative_binomial
 from jgen.conjugate._values import add, aligned, computable, exact, repeated, together
 
 
+@register("jgen.Gamma")
 class Gamma(eqx.Module):
     """A prior on a Poisson rate: p(λ) ∝ λ^(shape − 1) exp(−rate λ).
 

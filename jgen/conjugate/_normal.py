@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike
 from jgen._numerics.checks import finite, positive
 from jgen._numerics.moments import Moments
 from jgen._numerics.wide import Wide, difference, widen
+from jgen._registry import register
 from jgen.conjugate._data import moments, observations, stacked
 from jgen.conjugate._values import add, aligned, computable, joined, repeated, split, together
 
 
+@register("jgen.Normal")
 class Normal(eqx.Module):
     """A prior on the mean μ of observations whose variance is known.
 

@@ -17,6 +17,7 @@ from jgen._numerics.checks import finite, first_index, is_traced, parameter, pos
 from jgen._numerics.linalg import add_diagonal, diagonal, rank_tolerance
 from jgen._numerics.platform.lapack import cholesky
 from jgen._numerics.wide import Wide
+from jgen._registry import register
 from jgen.conjugate import _niw_formulas as formulas
 from jgen.conjugate import _wishart
 from jgen.conjugate._data import existing
@@ -24,6 +25,7 @@ from jgen.conjugate._niw_formulas import MeanAndCovariance
 from jgen.conjugate._values import add, broadcast, computable, exact, joined, repeated, split
 
 
+@register("jgen.NormalInverseWishart")
 class NormalInverseWishart(eqx.Module):
     """A prior on a Gaussian: Σ ~ InverseWishart(`dof`, `scale`) and μ ~ Normal(`mean`, Σ / `mean_strength`).
 

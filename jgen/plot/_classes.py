@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from jgen._data.rows.sources import read
 from jgen._families.contract import Input
-from jgen._families.gaussian.densities import DiagonalDensity, GaussianDensity, TiedDensity
 from jgen._generative.model import Classifier
 from jgen._logistic.model import LogisticClassifier
 from jgen._prediction.metrics import class_numbers
@@ -59,7 +58,7 @@ def decision_regions(
     >>> decision_regions(model, x, y, column_names=["length", "depth"], ax=Figure().subplots()).get_xlabel()
     'length'
     """
-    gaussian = isinstance(model, Classifier) and isinstance(model.density, GaussianDensity)
+    gaussian = isinstance(model, Classifier) and _has_ellipses(model)
     if not (gaussian or isinstance(model, LogisticClassifier)) or model.widths[0][1] != 2:
         raise ValueError("Decision regions need a Gaussian or logistic model fitted on two columns, such as x[:, :2].")
     points, codes = _rows(model, x, y)
@@ -105,7 +104,7 @@ def projection(
     >>> projection(model, x, y, ax=Figure().subplots()).get_xlabel()
     'Discriminant'
     """
-    if not isinstance(model, Classifier) or not isinstance(model.density, TiedDensity) or model.num_classes < 2:
+    if not isinstance(model, Classifier) or not hasattr(type(model.density), "projection") or model.num_classes < 2:
         raise ValueError('The discriminant projection needs a Gaussian("tied") model of two or more classes.')
     points, codes = _rows(model, x, y)
     labels, palette = names(class_names, model.num_classes, "class_names"), colours(model.num_classes)
@@ -186,18 +185,25 @@ def _legend(ax: Axes, handles: dict[int, Artist], labels: list[str]) -> None:
         legend(ax, list(handles.values()), [labels[label] for label in handles], markerscale=1.5, **options)
 
 
+def _has_ellipses(model: Classifier) -> bool:
+    """A density's own means describe the rows. Those that it takes from one inside it may describe features."""
+    return hasattr(type(model.density), "means")
+
+
 def _means(model: Any) -> Float[np.ndarray, "k d"]:
     locations = model.density.locations
     return (np.asarray(locations.high, np.float64) + np.asarray(locations.low)) / np.asarray(model.density.scale)
 
 
 def _occurring(model: Classifier) -> list[int]:
-    return np.flatnonzero(np.asarray(model.summary.class_weights.high)).tolist()
+    return np.flatnonzero(
+        np.asarray(model.rule.known if model.summary is None else model.summary.class_weights.high)
+    ).tolist()
 
 
 def _ellipses(model: Any) -> Iterator[tuple[int, Curve]]:
     covariances, means = np.asarray(model.density.covariance, np.float64), _means(model)
-    if isinstance(model.density, DiagonalDensity):
+    if not hasattr(model.density, "whitening"):
         covariances = covariances[:, None] * np.eye(2)
     kept = np.asarray(model.density.kept)
     # The model says nothing of the spread along a column that it dropped.

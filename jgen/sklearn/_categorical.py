@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jax
 import numpy as np
@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from jgen._data.dataset import Dataset
-from jgen._data.rows.staging import round_up
-from jgen._families.categorical import Categorical, LevelCounts
+from jgen._families.categorical import Categorical
 from jgen._families.contract import Family
 from jgen._generative.summary import Summary
 from jgen._numerics.errors import DataError
+from jgen._numerics.platform.sizes import round_up
+from jgen._registry import register
 from jgen.sklearn._counts import Discrete, PseudoCount, family_of
 from jgen.sklearn._estimator import LabelledRows
 from jgen.sklearn._generative import merged
@@ -24,6 +25,7 @@ from jgen.sklearn._state import Recipe, State, exact, fitted, log
 _LEAST_ROOM = 16
 
 
+@register("jgen.sklearn.CategoricalNB")
 @dataclass(eq=False, repr=False, kw_only=True)
 class CategoricalNB(Discrete):
     """Columns of codes 0, 1, …. NaN, −1 and, in a prediction, a code never seen are missing cells.
@@ -102,17 +104,4 @@ class CategoricalNB(Discrete):
 
 def _resized(summary: Summary, levels: tuple[int, ...]) -> Summary:
     """The summary with empty levels added or removed, on the host so that nothing compiles."""
-    old = summary.statistics
-    if old.levels == levels:
-        return summary
-    shared = np.minimum(old.levels, levels)
-    within = np.arange(shared.sum()) - np.repeat(shared.cumsum() - shared, shared)
-    source, target = (np.repeat(np.cumsum(sizes) - sizes, shared) + within for sizes in (old.levels, levels))
-
-    def move(counts: Float[np.ndarray, "k size"]) -> np.ndarray:
-        moved = np.zeros((len(counts), sum(levels)), counts.dtype)
-        moved[:, target] = np.asarray(counts)[:, source]
-        return moved
-
-    statistics = LevelCounts(jax.tree.map(move, old.counts), levels)
-    return Summary(summary.class_weights, statistics, summary.widths, summary.kind)
+    return replace(summary, statistics=jax.device_get(summary.statistics).resized(levels))

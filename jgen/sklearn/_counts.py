@@ -23,7 +23,7 @@ from jgen._families.multinomial import Multinomial
 from jgen._generative import scores
 from jgen._numerics.checks import first_index, non_negative
 from jgen._numerics.errors import DataError
-from jgen._prediction import outputs
+from jgen._registry import register
 from jgen.sklearn._estimator import Matrix, MatrixLike
 from jgen.sklearn._generative import NaiveBayes, checked_priors
 from jgen.sklearn._state import Recipe, exact, fitted, log
@@ -105,10 +105,17 @@ class Counting(Discrete):
         return log(self.model_.density.probabilities)
 
 
+@register("jgen.sklearn.MultinomialNB")
 class MultinomialNB(Counting):
     """Rows of counts, dense or sparse. NaN counts as nothing observed.
 
     Arguments:
+
+    - `alpha`: the prior's pseudo-count, or one for each column. 0 is maximum likelihood.
+    - `force_alpha`: if false, an `alpha` below 1e-10 is raised to that, with a warning.
+    - `fit_prior`: if false, the classes are equally likely.
+    - `class_prior`: class probabilities, [k], in place of the frequencies.
+    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
 
     >>> MultinomialNB().fit([[5, 1], [1, 5]], ["ham", "spam"]).predict_proba([[2, 0]]).round(3).tolist()
     [[0.9, 0.1]]
@@ -129,6 +136,7 @@ class MultinomialNB(Counting):
         return family_of(Multinomial, alpha)
 
 
+@register("jgen.sklearn.ComplementNB")
 @dataclass(eq=False, repr=False, kw_only=True)
 class ComplementNB(Counting):
     """Scores each class by the counts of all the others, which suits unbalanced text.
@@ -159,7 +167,7 @@ class ComplementNB(Counting):
 
         - `X`: the rows, [n, d], in a form that `fit` takes.
         """
-        return self._evaluate(outputs.log_likelihood, X)
+        return self._evaluate(scores.log_likelihood, X)
 
     @fitted
     def class_log_prior_(self) -> Float[np.ndarray, " k"]:
@@ -184,6 +192,7 @@ class ComplementNB(Counting):
         return recipe._replace(class_prior=np.full(len(self.classes_), 1 / len(self.classes_)))
 
 
+@register("jgen.sklearn.BernoulliNB")
 @dataclass(eq=False, repr=False, kw_only=True)
 class BernoulliNB(Counting):
     """Yes-or-no columns, dense or sparse. NaN is a missing cell.

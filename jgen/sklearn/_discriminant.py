@@ -13,20 +13,19 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from jgen._families.gaussian.projection import Projection
+from jgen._families.gaussian.tied import Projection
 from jgen._generative import scores
-from jgen._generative.fit import fit
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import fraction
 from jgen._numerics.errors import DataError
-from jgen._prediction import outputs
+from jgen._registry import register
 from jgen.sklearn._estimator import LabelledRows, MatrixLike
 from jgen.sklearn._gaussian import gaussian, methods_for
 from jgen.sklearn._generative import Generative, checked_priors
 from jgen.sklearn._state import Recipe, State, fitted
 
 _TOL = 1e-4
-_linear_form = jax.jit(scores.linear_form)
+_linear_form = jax.jit(lambda density, log_prior: density.centred_form(log_prior))
 
 
 class Discriminant(Generative):
@@ -41,16 +40,6 @@ class Discriminant(Generative):
     @fitted
     def priors_(self) -> Float[np.ndarray, " k"]:
         return np.exp(np.asarray(self.model_.rule.log_prior))
-
-    def _fit(self, recipe: Recipe, batch: LabelledRows) -> State:
-        try:
-            return super()._fit(recipe, batch)
-        except DataError as error:
-            if error.place.get("value") != "NaN":
-                raise
-        # Correlated columns with missing cells have no summary until EM has filled them in.
-        model = recipe.follow(fit, batch.x, batch.codes, weights=batch.weights, num_classes=len(self.classes_))
-        return State(model, model.summary, recipe)
 
     def _add(self, recipe: Recipe, batch: LabelledRows, earlier: Summary | None) -> State:
         try:
@@ -80,6 +69,7 @@ class Discriminant(Generative):
         return None
 
 
+@register("jgen.sklearn.LinearDiscriminantAnalysis")
 @dataclass(eq=False, repr=False)
 class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discriminant):
     """Gaussian classes that share one covariance. NaN is a missing cell.
@@ -127,7 +117,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
         - `X`: the rows, [n, d], in a form that `fit` takes.
         """
-        return self._evaluate(outputs.projected, X, self._projection)[:, : self._n_features_out]
+        return self._evaluate(scores.projected, X, (self.model_.rule, self._projection))[:, : self._n_features_out]
 
     @fitted
     def coef_(self) -> Float[np.ndarray, "_ d"]:
@@ -181,6 +171,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         return tags
 
 
+@register("jgen.sklearn.QuadraticDiscriminantAnalysis")
 @dataclass(eq=False, repr=False, kw_only=True)
 class QuadraticDiscriminantAnalysis(Discriminant):
     """Gaussian classes, each with its own covariance. NaN is a missing cell.

@@ -11,6 +11,7 @@ from jgen._families.contract import Family
 from jgen._generative.model import Classifier
 from jgen._generative.pipeline import estimate
 from jgen._generative.summary import Summary
+from jgen._registry import register
 from jgen._tables import cells
 from jgen._tables.encoder import Encoder, PartInput
 from jgen._tables.renumbering import adopted
@@ -34,6 +35,7 @@ class RawColumns:
         return cells.num_rows(self.columns), len(self.columns)
 
 
+@register("jgen.sklearn.EncodedState")
 class EncodedState(State):
     """The summary is numbered by `encoder`, which may have room to grow. The model follows `settled`."""
 

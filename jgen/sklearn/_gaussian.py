@@ -14,9 +14,10 @@ from numpy.typing import ArrayLike
 
 from jgen._families.contract import Method
 from jgen._families.gaussian import Gaussian
-from jgen._families.gaussian.columns import describe
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative
+from jgen._numerics.columns import describe
+from jgen._registry import register
 from jgen.sklearn._generative import NaiveBayes, checked_priors
 from jgen.sklearn._state import Recipe, fitted
 
@@ -34,6 +35,7 @@ def methods_for(method: Any, shrinkage: float | str | None = None) -> tuple[Meth
     return ("mean",) if method == "auto" else (method,)
 
 
+@register("jgen.sklearn.GaussianNB")
 @dataclass(eq=False, repr=False, kw_only=True)
 class GaussianNB(NaiveBayes):
     """Independent Gaussian columns. NaN is a missing cell.

@@ -17,8 +17,8 @@ from jgen._data.rows.workers import promptly
 from jgen._families.contract import Family, Method
 from jgen._generative import scores
 from jgen._generative.digits import needs_care
-from jgen._generative.model import Classifier
-from jgen._generative.pipeline import Draft, check_summary, estimate_checked, merge, training_data
+from jgen._generative.fit import Draft, fit_draft
+from jgen._generative.pipeline import check_summary, merge, training_data
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative
 from jgen._numerics.statistics import all_finite
@@ -98,10 +98,9 @@ class Generative(Estimator):
         return recipe
 
     def _fit(self, recipe: Recipe, batch: LabelledRows) -> State:
-        data = self._data(recipe, batch)
-        draft = Draft(data)
+        draft = Draft(self._data(recipe, batch))
         recipe = self._adjusted(recipe, draft.summary)
-        model: Classifier = recipe.follow(estimate_checked, draft, data=data)
+        model = recipe.follow(fit_draft, draft)
         return State(model, model.summary, recipe)
 
     def _add(self, recipe: Recipe, batch: LabelledRows, earlier: Summary | None) -> State:

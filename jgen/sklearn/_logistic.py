@@ -19,6 +19,7 @@ from jgen._logistic import fit as logistic
 from jgen._numerics.checks import fraction, non_negative
 from jgen._numerics.errors import DataError
 from jgen._prediction import outputs
+from jgen._registry import register
 from jgen.sklearn._estimator import Estimator, LabelledRows, MatrixLike, Weights, needs_float64
 from jgen.sklearn._state import State, fitted
 
@@ -29,6 +30,7 @@ class ConvergenceWarning(sklearn.exceptions.ConvergenceWarning, logistic.Converg
     """Matches a filter for either library's warning."""
 
 
+@register("jgen.sklearn.LogisticRegression")
 @dataclass(eq=False, repr=False)
 class LogisticRegression(Estimator):
     """Binary or multinomial logistic regression, dense or sparse. Columns need no scaling.

@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float, Shaped
 from sklearn.utils import Tags
 
 from jgen._numerics.errors import DataError
+from jgen._registry import register
 from jgen._tables.cells import Coded, as_text, code_sequences, coded
 from jgen._tables.encoder import Encoder, PartInput
 from jgen._tables.interpretation import composed
@@ -28,6 +29,7 @@ _COLUMN = "X"
 _COMBINING = regex.compile(r"\P{NFC_Quick_Check=Yes}")
 
 
+@register("jgen.sklearn.MarkovClassifier")
 @dataclass(eq=False, repr=False)
 class MarkovClassifier(Encoded):
     """Classifies strings, lists of tokens, or the rows of a matrix of tokens.

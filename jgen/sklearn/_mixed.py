@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import validate_data
 
 from jgen._numerics.errors import DataError
+from jgen._registry import register
 from jgen._tables.cells import Cells, Kind, as_text, code, is_absent
 from jgen._tables.encoder import Encoder
 from jgen._tables.frames import read_cells, read_frame, type_frame
@@ -26,6 +27,7 @@ from jgen.sklearn._labels import Classes
 _MOST_WARNINGS = 5
 
 
+@register("jgen.sklearn.MixedNB")
 @dataclass(eq=False, repr=False)
 class MixedNB(Encoded):
     """Takes a pandas, Polars or Arrow frame as it comes, and matches its columns by name.

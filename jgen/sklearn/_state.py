@@ -14,14 +14,15 @@ from jgen._generative.model import Classifier
 from jgen._generative.pipeline import estimate
 from jgen._generative.summary import Summary
 from jgen._numerics.errors import NoEstimateError
-from jgen._numerics.pickling import unpickle_array
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.wide import Wide
 from jgen._prediction.model import Model
+from jgen._registry import on_device, register
 
 Value = TypeVar("Value")
 
 
+@register("jgen.sklearn.Recipe")
 class Recipe(NamedTuple):
     """How a summary becomes a model. The first of `methods` that has an estimate is used."""
 
@@ -38,6 +39,7 @@ class Recipe(NamedTuple):
         return attempt(self.family, *data, method=self.methods[-1], class_prior=self.class_prior, **options)
 
 
+@register("jgen.sklearn.State")
 class State:
     """A model, or a summary that waits to become one: a stream of small batches pays for one estimate."""
 
@@ -59,7 +61,7 @@ class State:
 
 
 # Estimators pickled by 0.2.0 name this function.
-_unpickle = unpickle_array
+_unpickle = on_device
 
 
 class fitted(Generic[Value]):

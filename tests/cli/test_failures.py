@@ -87,9 +87,8 @@ def test_bad_model_files(cli, refused, monkeypatch):
     jgen.save("bare.jgen", jgen.load("pairs.jgen").model)
     refused("show bare.jgen", "no column names")
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "VERSION", 2)
-        cli(FIT)
-    refused("show pairs.jgen", "Upgrade jgen")
+        patch.setattr(storage, "VERSIONS", (1,))
+        refused("show pairs.jgen", "Upgrade jgen")
 
 
 @pytest.mark.parametrize(

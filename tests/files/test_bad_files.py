@@ -1,3 +1,4 @@
+import json
 import pickle
 import sys
 from pathlib import Path
@@ -54,7 +55,7 @@ def test_missing_file_and_folder(tmp_path):
 @pytest.mark.parametrize(
     ("entries", "arrays", "message"),
     [
-        ({"version": 2}, {}, "format version 2, but this jgen reads version 1. Upgrade"),
+        ({"version": 3}, {}, "format version 3, but this jgen reads up to 2. Upgrade"),
         ({"family": {"name": "this"}}, {}, "the family 'this', which this jgen does not know"),
         ({"family": {"name": "poisson", "link": "log"}}, {}, "the setting 'link'"),
         ({"method": "median"}, {}, "the method 'median'"),
@@ -73,6 +74,28 @@ def test_missing_file_and_folder(tmp_path):
 def test_newer_or_inconsistent_file(path, entries, arrays, message):
     own_arrays, header = storage.read(GOOD)
     storage.write(path, own_arrays | arrays, header | entries)
+    with pytest.raises(ValueError, match=message):
+        jgen.load(path)
+    assert "this" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"jgen.Poisson"', '"this"', "holds 'this'. Import the code that registers"),
+        ('"jgen.Poisson"', '"this.d"', "holds 'this.d'. Import the code that registers"),
+        ('"jgen.Poisson"', '"jgen.Forest"', "the type 'jgen.Forest', which this jgen does not know"),
+        ('"beta": ', '"link": ', "the field 'link'"),
+        ('"method": "map", ', "", "damaged: it lacks 'method'"),
+        ('"array": "family/alpha"', '"array": "absent"', "damaged: it lacks 'absent'"),
+        ('"array": "family/alpha"', '"tensor": "family/alpha"', "the record"),
+        ('"kind": "classifier"', '"kind": "summary"', "damaged: it holds no summary"),
+    ],
+)
+def test_newer_or_inconsistent_file_of_version_2(path, old, new, message):
+    jgen.save(path, jgen.load(GOOD))
+    arrays, header = storage.read(path)
+    storage.write(path, arrays, json.loads(json.dumps(header).replace(old, new)))
     with pytest.raises(ValueError, match=message):
         jgen.load(path)
     assert "this" not in sys.modules

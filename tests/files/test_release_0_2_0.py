@@ -58,3 +58,12 @@ def test_a_stream_resumes_from_its_checkpoint(tmp_path, monkeypatch):
     gaps = X - np.array([X[label == Y].mean(0, float) for label in range(3)])[Y]
     assert_allclose(resumed.statistics["size"].scatter.value, REPEATS * gaps.T @ gaps, atol=5)
     assert jgen.estimate(STREAMED, resumed).density.parts["size"].kept.tolist() == [True, True, True, False]
+
+
+def test_pickles_of_every_kind_predict_what_they_did():
+    """The file maps a name to a model, some rows, and the probabilities that 0.2.0 gave them."""
+    stored = opened("with-predictions.pickle")
+    assert len(stored) == 16
+    for name, (model, rows, expected) in stored.items():
+        for each in (model, pickle.loads(pickle.dumps(model))):
+            assert_allclose(each.predict_proba(rows), expected, atol=2e-6, err_msg=name)

@@ -1,13 +1,12 @@
-import dataclasses
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import jgen
-from jgen._files import families, read
+from jgen._files import read
 
 COUNTS, Y = np.array([[3, 0], [1, 1], [0, 2], [1, 5]], np.float32), np.array([0, 0, 1, 1])
 
@@ -71,23 +70,52 @@ def test_metadata_comes_back_and_saving_is_repeatable(path, model):
     assert path.read_bytes() == first
 
 
-@pytest.mark.parametrize("name", families.SCHEMAS)
-def test_every_field_of_a_family_is_stored(name):
-    schema = families.SCHEMAS[name]
-    fields = {field.name for field in dataclasses.fields(schema.family)}
-    assert fields == {*schema.settings, *schema.arrays, *(["prior", "is_quick"] if name == "gaussian" else [])}
+class Words(jgen.Multinomial):
+    pass
 
 
-def test_own_family_is_refused(path, model):
-    class Words(jgen.Multinomial):
-        pass
-
-    with pytest.raises(TypeError, match=r"cannot hold a Words.*tree_serialise_leaves"):
-        jgen.save(path, eqx.tree_at(lambda m: m.rule.family, model, Words()))
-    for statistics in (model.summary.statistics, (model.summary.class_weights,)):
-        with pytest.raises(TypeError, match="cannot hold a summary of a Words"):
-            jgen.save(path, dataclasses.replace(model.summary, statistics=statistics, kind="Words"))
+def test_a_family_is_refused_until_it_is_registered(path):
+    model = jgen.fit(Words(), COUNTS, Y)
+    with pytest.raises(TypeError, match=r"cannot hold Words.*jgen.register"):
+        jgen.save(path, model)
     assert not path.exists()
+    jgen.save(path, model.summary)
+    assert_identical(jgen.load(path), model.summary)
+    jgen.register("tests.Words")(Words)
+    jgen.save(path, model)
+    assert_identical(jgen.load(path), model)
+
+
+@pytest.mark.parametrize("name", ["jgen.Gaussian", "jgen.Unused", "equinox.nn.Identity"])
+def test_a_name_that_is_taken_is_refused(name):
+    with pytest.raises(ValueError, match="is taken"):
+        jgen.register(name)(Words)
+
+
+def test_loading_computes_nothing(path, compilations):
+    model = jgen.fit(jgen.Gaussian("full"), np.c_[COUNTS, COUNTS[::-1] ** 2], Y)
+    jgen.save(path, model)
+    jax.clear_caches()
+    compilations.clear()
+    assert_identical(jgen.load(path), model)
+    assert compilations == []
+
+
+def test_without_its_summary_a_model_predicts_and_says_what_it_cannot_do(path, model):
+    jgen.save(path, model, summary=False)
+    assert not [name for name in safetensors.numpy.load_file(path) if name.startswith("summary")]
+    loaded, key = jgen.load(path), jax.random.key(0)
+    np.testing.assert_array_equal(loaded.predict_proba(COUNTS), model.predict_proba(COUNTS))
+    np.testing.assert_array_equal(loaded.sample(key, Y, lengths=5), model.sample(key, Y, lengths=5))
+    # The classes have 4 + 1 and 1 + 7 tokens, and alpha adds one of each.
+    joint = np.array([0.2 * 5 / 7, 0.8 * 2 / 10])
+    found = jgen.with_class_prior(loaded, [0.2, 0.8]).predict_proba([[1, 0]])
+    np.testing.assert_allclose(found, [joint / joint.sum()], rtol=1e-6)
+    for needs_it in (loaded.posterior, loaded.log_evidence, lambda: jgen.update(loaded, COUNTS, Y)):
+        with pytest.raises(ValueError, match="summary, which was left out"):
+            needs_it()
+    with pytest.raises(ValueError, match="lengths="):
+        loaded.sample(key, Y)
 
 
 def test_stack_is_refused_but_its_members_save(path, model):
@@ -98,9 +126,9 @@ def test_stack_is_refused_but_its_members_save(path, model):
     assert_identical(jgen.load(path), model)
 
 
-def test_edited_model_is_refused_rather_than_reverted(path, model):
-    with pytest.raises(ValueError, match="not those that its summary gives"):
-        jgen.save(path, eqx.tree_at(lambda m: m.rule.log_prior, model, np.log(np.float32([0.9, 0.1]))))
+def test_an_edited_model_comes_back_as_it_was_edited(path, model):
+    jgen.save(path, eqx.tree_at(lambda m: m.rule.log_prior, model, np.log(np.float32([0.9, 0.1]))))
+    np.testing.assert_allclose(jgen.load(path).predict_proba([[0, 0]]), [[0.9, 0.1]], rtol=1e-6)
 
 
 def test_wrong_arguments_are_named(path, model):

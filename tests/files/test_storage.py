@@ -27,9 +27,9 @@ def assert_untouched(path):
 def test_arrays_of_any_layout_come_back(path):
     grid = np.arange(6.0).reshape(2, 3)
     arrays = {"turned": grid.T, "strided": grid[:, ::2], "scalar": np.float32(2), "empty": np.zeros((0, 3), np.int64)}
-    storage.write(path, arrays, {"kind": "test"})
+    storage.write(path, arrays, {"version": 2, "kind": "test"})
     found, header = storage.read(path)
-    assert header == {"kind": "test"}
+    assert header == {"version": 2, "kind": "test"}
     assert found.keys() == arrays.keys()
     for name, array in arrays.items():
         np.testing.assert_array_equal(found[name], array, strict=True)
@@ -91,9 +91,9 @@ def test_read_only_file_is_kept(path):
 def test_link_is_followed(path):
     link = path.with_name("latest.jgen")
     link.symlink_to(path.name)
-    storage.write(link, ARRAYS, {"kind": "test"})
+    storage.write(link, ARRAYS, {"version": 2, "kind": "test"})
     assert link.is_symlink()
-    assert storage.read(path)[1] == {"kind": "test"}
+    assert storage.read(path)[1] == {"version": 2, "kind": "test"}
 
 
 def test_pipe_is_written_to_and_not_replaced(tmp_path):

@@ -1,5 +1,7 @@
 """The families that the laws hold for, each with data and an independent maximum-likelihood density."""
 
+import sys
+import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -115,9 +117,9 @@ def product(*parts):
 
 
 def documented_family():
-    namespace = {"__name__": __name__}
-    exec(EXAMPLE.findall((ROOT / "docs/extending.md").read_text())[0], namespace)
-    return namespace["Exponential"]()
+    module = sys.modules["manual"] = types.ModuleType("manual")
+    exec(EXAMPLE.findall((ROOT / "docs/extending.md").read_text())[0], vars(module))
+    return module.Exponential()
 
 
 GAUSSIANS = [gaussian(covariance) for covariance in ("tied", "full", "diag", "spherical")]

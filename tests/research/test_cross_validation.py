@@ -10,6 +10,7 @@ from sklearn.naive_bayes import MultinomialNB
 
 import jgen
 from jgen._generative.validation import cross_validation, subsets
+from jgen._generative.validation.folds import FoldDealer
 
 ROWS = 60
 RNG = np.random.default_rng(0)
@@ -111,7 +112,7 @@ def test_the_score_is_differentiable_and_a_bad_value_makes_it_nan():
 
 def test_a_number_of_folds_shares_out_each_class():
     y = np.repeat([0, 1, 2], [4, 16, 40])
-    folds = cross_validation._stratified(y, 4)
+    folds = FoldDealer(4).deal(y, range(3))
     assert [np.bincount(y[folds == fold]).tolist() for fold in range(4)] == [[1, 4, 10]] * 4
     np.testing.assert_array_equal(
         shrunk_lda(NUMBERS, y, folds=4).log_loss, shrunk_lda(NUMBERS, y, folds=folds).log_loss

@@ -9,9 +9,9 @@ import pytest
 import scipy.sparse
 
 import jgen
-from jgen._data.rows import base as rows
 from jgen._data.rows import progress
 from jgen._generative import by_class
+from jgen._numerics.platform import sizes as tuning
 from tests.scale.cases import CLASSES, assert_moments, assert_same_summary, batches_of, gaussian_rows
 
 TIED = jgen.Gaussian("tied")
@@ -74,7 +74,8 @@ def test_sequences_padded_to_different_lengths():
 def test_large_summaries_are_built_one_class_at_a_time(monkeypatch):
     monkeypatch.setattr(by_class, "_LARGE_CLASS_CELLS", 1)
     monkeypatch.setattr(by_class, "_SORTED_AT_ONCE", 150)
-    monkeypatch.setattr(rows, "_IN_FLIGHT", 1)
+    monkeypatch.setattr(tuning, "_ACCELERATOR_IN_FLIGHT", 1)
+    monkeypatch.setattr(tuning, "_CPU_IN_FLIGHT", 1)
     x, y = X[:400], Y[:400]
     found = summarize(batches_of([170], x, y), jgen.Gaussian("full")).statistics.scatter.value
     expected = [np.cov(x[y == label].T, ddof=0) * np.sum(y == label) for label in range(CLASSES)]

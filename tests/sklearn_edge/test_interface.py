@@ -1,9 +1,8 @@
 """Labels, data frames, pickles, meta-estimators, partial fits and refusals."""
 
 import datetime
+import io
 import pickle
-import pkgutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -260,6 +259,17 @@ def test_alpha_is_the_reciprocal_of_c_and_may_be_absent_from_a_pickle():
     assert pickle.loads(pickle.dumps(by_c)).get_params()["alpha"] == 1
 
 
-def test_the_classes_in_released_pickles_stay_where_they_are():
-    names = (Path(__file__).parent / "pickled-names.txt").read_text().split()
-    assert all(callable(pkgutil.resolve_name(name)) for name in names)
+@pytest.mark.parametrize("kind", ["LinearDiscriminantAnalysis", "CategoricalNB", "LogisticRegression", "MixedNB"])
+def test_a_pickle_names_no_private_class(kind):
+    named = set()
+
+    class Watching(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    x = [[0, 1], [1, 0], [2, 2], [1, 1], [3, 0], [2, 3]]
+    model = getattr(jgen.sklearn, kind)().fit(x, [0, 0, 0, 1, 1, 1])
+    loaded = Watching(io.BytesIO(pickle.dumps(model))).load()
+    np.testing.assert_array_equal(loaded.predict_proba(x), model.predict_proba(x))
+    assert {name for name in named if name.startswith("jgen")} == {"jgen._registry.restore", "jgen._registry.on_device"}

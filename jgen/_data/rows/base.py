@@ -1,30 +1,23 @@
 """A data set that can run a kernel over its blocks, wherever its rows are."""
 
 import abc
-from collections.abc import Callable, Hashable
-from functools import cache
+from collections.abc import Callable, Hashable, Iterable
+from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jgen._data.block import Block
-from jgen._data.rows.staging import open_staged, round_up
+from jgen._data.rows.staging import open_staged
 from jgen._data.rows.workers import MOST_WORKERS, shared_devices
+from jgen._numerics.platform.sizes import cells_in_flight
 from jgen._numerics.special import any_true
 from jgen._numerics.statistics import merge_trees
 
-Kernel = Callable[..., Any]
+Kernel = Callable[..., PyTree]
 """A function of a `Block`, made by `kernel`."""
-
-# In numbers. A CPU block fits the cache; an accelerator's must hide the cost of launching it.
-_CPU_BLOCK, _ACCELERATOR_BLOCK, _LARGEST_BLOCK = 2**20, 2**23, 2**25
-# There, even a narrow row brings a one-hot row of classes with it.
-_LEAST_ACCELERATOR_ROW = 32
-_CPU_IN_FLIGHT, _ACCELERATOR_IN_FLIGHT = 2**25, 2**27
-# Work on a block needs room for several copies of it. Flat indices into it must fit in int32.
-_BLOCKS_IN_MEMORY, _LARGEST_RESIDENT_BLOCK = 48, 2**30
 
 
 @jax.tree_util.register_pytree_node_class
@@ -34,7 +27,7 @@ class kernel:
     def __init__(self, function: Callable[..., Any], *arguments: Any, static: tuple[Any, ...] = ()) -> None:
         self.function, self.static, self.arguments = function, static, arguments
 
-    def __call__(self, *rest: Any) -> Any:
+    def __call__(self, *rest: Any) -> PyTree:
         return self.function(*self.static, *self.arguments, *rest)
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -45,34 +38,9 @@ class kernel:
         return cls(fixed[0], *arguments, static=fixed[1])
 
 
-def block_rows(row_cells: int, fixed_cells: int) -> int:
-    """Rows in a block: enough to outweigh the `fixed_cells` that each block reads or writes."""
-    usual = _CPU_BLOCK
-    if jax.default_backend() != "cpu":
-        usual, row_cells = _ACCELERATOR_BLOCK, max(row_cells, _LEAST_ACCELERATOR_ROW)
-    cells = max(usual, min(32 * fixed_cells, 2 * _CPU_BLOCK), min(2 * fixed_cells, _LARGEST_BLOCK))
-    return max(8, round_up(2 * cells // (3 * max(1, row_cells))))
-
-
-def resident_block_rows(num_rows: int, row_cells: int, fixed_cells: int) -> int:
-    """`block_rows` for rows that need no copying. An accelerator takes equal blocks, as large as it has room for."""
-    if not (room := accelerator_cells()):
-        return block_rows(row_cells, fixed_cells)
-    cells = min(max(room // _BLOCKS_IN_MEMORY, 2 * fixed_cells), _LARGEST_RESIDENT_BLOCK)
-    blocks = -(-num_rows * max(row_cells, _LEAST_ACCELERATOR_ROW) // cells)
-    return -(-num_rows // blocks)
-
-
-@cache
-def accelerator_cells() -> int:
-    """How many float32 numbers JAX may keep on one accelerator, or 0 if that is unknown or there is none."""
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0) // 4
-
-
 def affordable_workers(block_cells: int) -> int:
     """How many blocks to work on at once: one a device, or as many as the cores and the memory allow."""
-    in_flight = _CPU_IN_FLIGHT if jax.default_backend() == "cpu" else _ACCELERATOR_IN_FLIGHT
-    return max(1, len(shared_devices.get()), min(MOST_WORKERS, in_flight // block_cells))
+    return max(1, len(shared_devices.get()), min(MOST_WORKERS, cells_in_flight() // block_cells))
 
 
 class Rows(abc.ABC):
@@ -83,7 +51,7 @@ class Rows(abc.ABC):
     shares: int = 1
 
     @abc.abstractmethod
-    def reduce(self, summarize: Kernel) -> Any:
+    def reduce(self, summarize: Kernel) -> PyTree:
         """The merged statistics of all blocks."""
 
     @abc.abstractmethod
@@ -91,7 +59,7 @@ class Rows(abc.ABC):
         """`compute(x)` gives outputs and a mask of failed rows. Returns all outputs, and whether any failed."""
 
     @abc.abstractmethod
-    def fold_batches(self, step: Kernel, carry: Any, batch_size: int, key: PRNGKeyArray) -> Any:
+    def fold_batches(self, step: Kernel, carry: PyTree, batch_size: int, key: PRNGKeyArray) -> PyTree:
         """`carry = step(carry, batch)` over one pass of shuffled batches."""
 
     @abc.abstractmethod
@@ -104,11 +72,16 @@ class Rows(abc.ABC):
 
 
 @jax.jit
-def run_block(compute: Kernel, block: Block, *before: Any) -> Any:
+def run_block(compute: Kernel, block: Block, *before: Any) -> PyTree:
     return compute(*before, block._replace(x=open_staged(block.x)))
 
 
 merge_totals = jax.jit(merge_trees)
+
+
+def fold(parts: Iterable[PyTree]) -> PyTree:
+    """The merged statistics of blocks, in their order. Waiting keeps a quick source from queueing up every block."""
+    return reduce(lambda total, part: merge_totals(jax.block_until_ready(total), part), parts)
 
 
 @jax.jit

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jgen._data.block import Block
 from jgen._data.rows.base import Kernel, Rows, map_block, run_block
@@ -26,13 +26,13 @@ class DeviceRows(Rows):
         self.sliceable = not any(isinstance(n, Packed) for n in jax.tree.leaves(self.whole.x, is_leaf=is_staged))
         self.size = min(self.size, self.num_rows) if self.sliceable else self.num_rows
 
-    def reduce(self, summarize: Kernel) -> Any:
+    def reduce(self, summarize: Kernel) -> PyTree:
         return reduce_whole(summarize, self.whole, self.num_rows, self.size)
 
     def map(self, compute: Kernel) -> tuple[Any, Any]:
         return map_whole(compute, self.whole, self.num_rows, self.size)
 
-    def fold_batches(self, step: Kernel, carry: Any, batch_size: int, key: PRNGKeyArray) -> Any:
+    def fold_batches(self, step: Kernel, carry: PyTree, batch_size: int, key: PRNGKeyArray) -> PyTree:
         if not self.sliceable:
             raise ValueError("Mini-batches of sparse rows cannot be drawn under a transformation.")
         return fold_shuffled(step, carry, self.whole, key, self.num_rows, batch_size)
@@ -54,11 +54,11 @@ def _block_numbers(num_rows: int, size: int) -> Array:
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def reduce_whole(summarize: Kernel, whole: Block, num_rows: int, size: int) -> Any:
+def reduce_whole(summarize: Kernel, whole: Block, num_rows: int, size: int) -> PyTree:
     if size == num_rows:
         return run_block(summarize, whole)
 
-    def of_block(index: Array) -> Any:
+    def of_block(index: Array) -> PyTree:
         return run_block(summarize, _window(whole, index, num_rows, size)[0])
 
     numbers = _block_numbers(num_rows, size)
@@ -83,10 +83,10 @@ def map_whole(compute: Kernel, whole: Block, num_rows: int, size: int) -> tuple[
 
 
 @partial(jax.jit, static_argnums=(4, 5))
-def fold_shuffled(step: Kernel, carry: Any, whole: Block, key: PRNGKeyArray, num_rows: int, size: int) -> Any:
+def fold_shuffled(step: Kernel, carry: PyTree, whole: Block, key: PRNGKeyArray, num_rows: int, size: int) -> PyTree:
     order = jnp.pad(jax.random.permutation(key, num_rows), (0, -num_rows % size), constant_values=num_rows)
 
-    def take(carry: Any, rows: Array) -> tuple[Any, None]:
+    def take(carry: PyTree, rows: Array) -> tuple[Any, None]:
         span = jnp.stack([0, (rows < num_rows).sum()]).astype(jnp.int32)
         x, y, weights = take_rows(whole[:3], rows)
         return run_block(step, Block(x, y, weights, span), carry), None

@@ -6,23 +6,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import DTypeLike, PRNGKeyArray, PyTree
 
 from jgen._data.block import Block
-from jgen._data.rows.base import (
-    Kernel,
-    Rows,
-    accelerator_cells,
-    affordable_workers,
-    block_rows,
-    map_block,
-    merge_totals,
-    run_block,
-)
+from jgen._data.rows.base import Kernel, Rows, affordable_workers, fold, map_block, run_block
 from jgen._data.rows.progress import tracked
 from jgen._data.rows.sources import Selection
-from jgen._data.rows.staging import aligned, padded, round_up
+from jgen._data.rows.staging import aligned, padded
 from jgen._data.rows.workers import MOST_WORKERS, in_order, promptly, shared_devices
+from jgen._numerics.platform.sizes import accelerator_cells, block_rows, round_up
 
 _FEWEST_ROWS, _FEW_ROWS = 256, 4096
 _RESIDENT = 2**25
@@ -35,7 +27,7 @@ class HostRows(Rows):
     With `chosen`, only those rows are visited, in that order.
     """
 
-    x: Any
+    x: PyTree
     y: np.ndarray | None
     weights: np.ndarray | None
     dtype: np.dtype
@@ -63,7 +55,7 @@ class HostRows(Rows):
         count = len(range(self.num_rows)[rows] if isinstance(rows, slice) else rows)
         x = jax.tree.map(lambda source: source.stage(rows, size, self.dtype), self.x)
 
-        def column(array: np.ndarray | None, dtype: Any) -> Any:
+        def column(array: np.ndarray | None, dtype: DTypeLike) -> Any:
             return None if array is None else padded(array[rows], (size, *array.shape[1:]), dtype)
 
         y = column(self.y, np.int32 if self.y is None or self.y.ndim == 1 else self.dtype)
@@ -80,16 +72,8 @@ class HostRows(Rows):
     def only(self, rows: np.ndarray) -> "HostRows":
         return replace(self, num_rows=len(rows), chosen=rows, resident=None)
 
-    def partial_results(self, summarize: Kernel) -> Iterator[Any]:
-        return self._each_block(lambda start: run_block(summarize, self.block(start)))
-
-    def reduce(self, summarize: Kernel) -> Any:
-        results = self.partial_results(summarize)
-        total = next(results)
-        for result in results:
-            # Waiting keeps a single worker from queueing up every block.
-            total = merge_totals(jax.block_until_ready(total), result)
-        return total
+    def reduce(self, summarize: Kernel) -> PyTree:
+        return fold(self._each_block(lambda start: run_block(summarize, self.block(start))))
 
     def map(self, compute: Kernel, output: np.ndarray | None = None) -> tuple[Any, Any]:
         """Each result goes to its row's own place, in `output` if that is given."""
@@ -108,7 +92,7 @@ class HostRows(Rows):
             output[self._selection(slice(start, start + self.size))], failed = values, failed or bad
         return output, failed
 
-    def fold_batches(self, step: Kernel, carry: Any, batch_size: int, key: PRNGKeyArray) -> Any:
+    def fold_batches(self, step: Kernel, carry: PyTree, batch_size: int, key: PRNGKeyArray) -> PyTree:
         order = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(self.num_rows)
         for start in range(0, self.num_rows, batch_size):
             batch = self.stage(self._selection(np.sort(order[start : start + batch_size])), batch_size)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
 
 from jgen._numerics.checks import is_traced
 
@@ -22,7 +23,7 @@ class Spread(NamedTuple):
     def shares(self) -> int:
         return math.prod(self.mesh.shape[axis] for axis in self.axes)
 
-    def typed(self, tree: Any, axes: tuple[Hashable, ...]) -> Any:
+    def typed(self, tree: PyTree, axes: tuple[Hashable, ...]) -> Any:
         """On an explicit mesh, `shard_map` wants its arguments to have their rows over `axes` already."""
         if not self.mesh.explicit_axes:
             return tree
@@ -56,6 +57,6 @@ def fetch(array: Any) -> np.ndarray:
     return np.asarray(array)
 
 
-def local_copy(tree: Any) -> Any:
+def local_copy(tree: PyTree) -> Any:
     """Replicated arrays as ordinary ones, tied to no mesh or device."""
     return jax.device_put(jax.tree.map(np.asarray, tree))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jgen._data.block import Block
 from jgen._data.rows.base import Kernel, Rows
@@ -32,13 +32,13 @@ class ShardedRows(Rows):
         self.axes, self.shares = self.spread.axes, self.spread.shares
         self.size = min(self.size, self.num_rows // self.shares)
 
-    def reduce(self, summarize: Kernel) -> Any:
+    def reduce(self, summarize: Kernel) -> PyTree:
         return _brought_home(_reduce(self.spread, self.size, self._everywhere(summarize), self.whole))
 
     def map(self, compute: Kernel) -> tuple[Any, Any]:
         return _map(self.spread, self.size, self._everywhere(compute), self.whole)
 
-    def fold_batches(self, step: Kernel, carry: Any, batch_size: int, key: PRNGKeyArray) -> Any:
+    def fold_batches(self, step: Kernel, carry: PyTree, batch_size: int, key: PRNGKeyArray) -> PyTree:
         shared = self._everywhere((step, carry, key))
         return _brought_home(_fold(self.spread, batch_size // self.shares, shared, self.whole))
 
@@ -49,7 +49,7 @@ class ShardedRows(Rows):
             return self
         return replace(self, whole=jax.device_put(self.whole, self._sharding(self.axes or None)))
 
-    def _everywhere(self, tree: Any) -> Any:
+    def _everywhere(self, tree: PyTree) -> PyTree:
         """A model may be committed to one device, which a program on the whole mesh would refuse."""
         if transforming() or self.spread.mesh.is_multi_process:
             return tree
@@ -59,14 +59,16 @@ class ShardedRows(Rows):
         return NamedSharding(self.spread.mesh, PartitionSpec(*spec))
 
 
-def _brought_home(tree: Any) -> Any:
+def _brought_home(tree: PyTree) -> PyTree:
     """Outside a transformation, a fit's result is as free of the mesh as any other."""
     return tree if transforming() else local_copy(tree)
 
 
-def _on_each_device(spread: Spread, work: Callable[[Any, Block, int], Any], shared: Any, arrays: Any, *out: Any) -> Any:
-    def local(shared: Any, own: Any) -> Any:
-        (x, y, weights), num_rows = own, len(jax.tree.leaves(own)[0])
+def _on_each_device(
+    spread: Spread, work: Callable[[Any, Block, int], Any], shared: PyTree, arrays: PyTree, *out: Any
+) -> PyTree:
+    def local(shared: PyTree, share: PyTree) -> PyTree:
+        (x, y, weights), num_rows = share, len(jax.tree.leaves(share)[0])
         return work(shared, Block(x, y, weights, jnp.array([0, num_rows], jnp.int32)), num_rows)
 
     whole, by_rows = PartitionSpec(), PartitionSpec(spread.axes or None)
@@ -76,27 +78,27 @@ def _on_each_device(spread: Spread, work: Callable[[Any, Block, int], Any], shar
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _reduce(spread: Spread, size: int, summarize: Kernel, arrays: Any) -> Any:
-    def work(summarize: Kernel, own: Block, num_rows: int) -> Any:
-        return merge_tree_across(reduce_whole(summarize, own, num_rows, size), spread.axes)
+def _reduce(spread: Spread, size: int, summarize: Kernel, arrays: PyTree) -> PyTree:
+    def work(summarize: Kernel, share: Block, num_rows: int) -> PyTree:
+        return merge_tree_across(reduce_whole(summarize, share, num_rows, size), spread.axes)
 
     return _on_each_device(spread, work, summarize, arrays)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _map(spread: Spread, size: int, compute: Kernel, arrays: Any) -> tuple[Array, Array]:
-    def work(compute: Kernel, own: Block, num_rows: int) -> tuple[Array, Array]:
-        values, failed = map_whole(compute, own, num_rows, size)
+def _map(spread: Spread, size: int, compute: Kernel, arrays: PyTree) -> tuple[Array, Array]:
+    def work(compute: Kernel, share: Block, num_rows: int) -> tuple[Array, Array]:
+        values, failed = map_whole(compute, share, num_rows, size)
         return values, lax.psum(failed.astype(jnp.int32), spread.axes) > 0
 
     return _on_each_device(spread, work, compute, arrays, PartitionSpec(spread.axes or None), PartitionSpec())
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _fold(spread: Spread, batch_size: int, shared: tuple[Kernel, Any, PRNGKeyArray], arrays: Any) -> Any:
-    def work(shared: tuple[Kernel, Any, PRNGKeyArray], own: Block, num_rows: int) -> Any:
+def _fold(spread: Spread, batch_size: int, shared: tuple[Kernel, Any, PRNGKeyArray], arrays: PyTree) -> PyTree:
+    def work(shared: tuple[Kernel, Any, PRNGKeyArray], share: Block, num_rows: int) -> PyTree:
         step, carry, key = shared
         key = jax.random.fold_in(key, lax.axis_index(spread.axes)) if spread.axes else key
-        return fold_shuffled(step, carry, own, key, num_rows, batch_size)
+        return fold_shuffled(step, carry, share, key, num_rows, batch_size)
 
     return _on_each_device(spread, work, shared, arrays)

@@ -9,12 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
+from jaxtyping import DTypeLike
 
-from jgen._data.rows.staging import TILE_WIDTH, Packed, Uncast, aligned, joined, padded, round_up, tile_capacity
+from jgen._data.rows.staging import TILE_WIDTH, Packed, Uncast, aligned, joined, padded, tile_capacity
 from jgen._families.contract import Input
 from jgen._numerics.checks import is_traced
 from jgen._numerics.errors import DataError
 from jgen._numerics.forks import refuse_forked_process
+from jgen._numerics.platform.sizes import round_up
 from jgen._numerics.wide import Wide
 
 Selection = slice | np.ndarray
@@ -128,7 +130,7 @@ class Ragged:
         tile_rows = np.repeat(np.arange(len(tiles), dtype=np.int32), tiles)
         capacity = tile_capacity(len(tile_rows) + 1)
 
-        def take(array: np.ndarray, dtype: Any) -> np.ndarray:
+        def take(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
             if isinstance(entries, slice):
                 # Reading on into the next rows spares a padded copy; no tile points there.
                 return padded(array[entries.start :][: capacity * TILE_WIDTH], (capacity * TILE_WIDTH,), dtype)
@@ -151,13 +153,17 @@ class Ragged:
         return self.stage(slice(None), len(self), dtype)
 
     def entry(self, row: int, column: int) -> Any:
-        own = slice(self.starts[row], self.starts[row + 1])
-        return self.values[own][column] if self.columns is None else self.values[own][self.columns[own] == column].sum()
+        entries = slice(self.starts[row], self.starts[row + 1])
+        return (
+            self.values[entries][column]
+            if self.columns is None
+            else self.values[entries][self.columns[entries] == column].sum()
+        )
 
     def copy(self, start: int, stop: int) -> "Ragged":
-        own = slice(self.starts[start], self.starts[stop])
-        columns = None if self.columns is None else self.columns[own].copy()
-        return Ragged(self.values[own].copy(), columns, self.starts[start : stop + 1] - own.start, self.width)
+        entries = slice(self.starts[start], self.starts[stop])
+        columns = None if self.columns is None else self.columns[entries].copy()
+        return Ragged(self.values[entries].copy(), columns, self.starts[start : stop + 1] - entries.start, self.width)
 
     @staticmethod
     def concatenate(parts: Sequence["Ragged"]) -> "Ragged":

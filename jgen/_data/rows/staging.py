@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, Shaped
+from jaxtyping import Array, DTypeLike, Float, Int, PyTree, Shaped
 
 from jgen._numerics.entries import Tiles
+from jgen._numerics.platform.sizes import round_up
 from jgen._numerics.wide import Wide, take_rows
 
 TILE_WIDTH = 8
@@ -64,15 +64,15 @@ class Uncast:
         return Wide(high, (self.values - high.astype(self.values.dtype)).astype(self.dtype))
 
 
-def is_staged(node: Any) -> bool:
+def is_staged(node: object) -> bool:
     return isinstance(node, Packed | Uncast)
 
 
-def open_staged(x: Any) -> Any:
+def open_staged(x: PyTree) -> PyTree:
     return jax.tree.map(lambda node: node.open() if is_staged(node) else node, x, is_leaf=is_staged)
 
 
-def aligned(shape: tuple[int, ...], dtype: Any, allocate: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
+def aligned(shape: tuple[int, ...], dtype: DTypeLike, allocate: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
     """A new array that JAX's CPU back end can use without copying it."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = allocate(size + _ALIGNMENT, np.uint8)
@@ -80,7 +80,7 @@ def aligned(shape: tuple[int, ...], dtype: Any, allocate: Callable[..., np.ndarr
     return buffer[start : start + size].view(dtype).reshape(shape)
 
 
-def padded(part: np.ndarray, shape: tuple[int, ...], dtype: Any, fill: int = 0) -> np.ndarray:
+def padded(part: np.ndarray, shape: tuple[int, ...], dtype: DTypeLike, fill: int = 0) -> np.ndarray:
     """`part`, cast and padded to `shape`."""
     if part.shape == shape and part.dtype == dtype and part.flags.c_contiguous:
         return part
@@ -99,12 +99,6 @@ def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
     shape = sum(map(len, parts)), *parts[0].shape[1:]
     result = aligned(shape, np.result_type(*{part.dtype for part in parts}))
     return np.concatenate(parts, out=result)
-
-
-def round_up(size: int, bits: int = 1) -> int:
-    """The next size with at most `bits` significant binary digits. Few sizes mean few compilations."""
-    step = 1 << max(0, size.bit_length() - bits)
-    return max(1, -(-size // step) * step)
 
 
 def tile_capacity(tiles: int) -> int:

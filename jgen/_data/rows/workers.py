@@ -31,7 +31,12 @@ shared_devices: ContextVar[tuple[Any, ...]] = ContextVar("shared_devices", defau
 
 @contextlib.contextmanager
 def local_devices() -> Iterator[None]:
-    """Within this context, blocks of host rows are dealt out to all of this process's devices."""
+    """Within this context, blocks of host rows are dealt out to all of this process's devices.
+
+    >>> import jgen
+    >>> with local_devices():
+    ...     model = jgen.fit(jgen.Gaussian("tied"), [[0], [1], [2], [4], [5], [6]], [0, 0, 0, 1, 1, 1])
+    """
     token = shared_devices.set(tuple(jax.local_devices()))
     try:
         yield

@@ -6,15 +6,14 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from jgen._data.codes import largest_codes
 from jgen._data.dataset import Dataset, check_widths, labelled, unlabelled
 from jgen._data.labels import check_num_classes
-from jgen._data.rows.base import affordable_workers, block_rows
+from jgen._data.rows.base import affordable_workers
 from jgen._families.contract import Family, Input, Reader, inputs_of
-from jgen._generative.pipeline import summary_cells
-from jgen._generative.summary import Summary
 from jgen._numerics.checks import transforming
 from jgen._numerics.errors import DataError
+from jgen._numerics.platform.sizes import block_rows
+from jgen._numerics.statistics import Statistic
 
 # Every block is padded to full size, so narrow rows must not make it very long.
 _LEAST_ROW_CELLS = 32
@@ -23,10 +22,21 @@ _LEAST_ROW_CELLS = 32
 class BatchError(DataError):
     """A batch of a stream cannot be used. `summary` covers the batches before it, if they held any rows.
 
-    `place` adds `batch`, counted from 0, and `first_row`, the number of rows before it. `row` is within the batch.
+    Arguments:
+
+    - `template`: as for `DataError`.
+    - `place`: it adds `batch`, counted from 0, and `first_row`, the number of rows before it. `row` is within
+      the batch.
+
+    >>> import jgen
+    >>> try:
+    ...     jgen.summarize_stream(jgen.Gaussian("tied"), [([[0]], [7])], num_classes=2)
+    ... except BatchError as error:
+    ...     print(error.place["batch"], error.summary)
+    0 None
     """
 
-    summary: Summary | None = None
+    summary: Statistic | None = None
 
     @classmethod
     def of(cls, error: ValueError, batch: int, first_row: int) -> Self:
@@ -111,7 +121,7 @@ class Batches:
         x, y, weights = (*map(_on_host, batch), None)[:3]
         if _is_empty(y) and (_is_empty(x) or unlabelled(self.reader, x).num_rows == 0):
             return None
-        data = labelled(self.reader, x, y, weights, self.num_classes, self.first and self.first.dtype)
+        data = labelled(self.reader, x, y, weights, self.num_classes, self.first.dtype if self.first else None)
         if self.first is not None:
             check_widths(data.widths, self.first.widths, "the first batch")
         if self._open_ended:
@@ -123,18 +133,18 @@ class Batches:
     def _grow(self, data: Dataset) -> None:
         """Give `data` a family that is large enough for every code so far."""
         assert isinstance(self.reader, Family)
-        maxima = largest_codes(self.reader, data)
+        maxima = data.largest_codes(self.reader)
         if self._maxima is not None:
             maxima = jax.tree.map(np.maximum, maxima, self._maxima)
         if self._maxima is None or not jax.tree.all(jax.tree.map(np.array_equal, maxima, self._maxima)):
             data.reader = self.reader.sized(maxima)
-            summary_cells(data)
+            data.summary_cells()
             self._sized, self._maxima = data.reader, maxima
         data.reader = self._sized
 
     def _plan(self, data: Dataset) -> None:
         if isinstance(self.reader, Family):
-            fixed_cells, row_cells = summary_cells(data)[0], data.row_cells(0)
+            fixed_cells, row_cells = data.summary_cells()[0], data.row_cells(0)
         else:
             fixed_cells, row_cells = self.num_classes * data.x.width, data.row_cells(2 * self.num_classes)
         row_cells = max(row_cells, _LEAST_ROW_CELLS)
@@ -145,7 +155,7 @@ class Batches:
 
 def _on_host(part: Any) -> Any:
     if isinstance(part, dict):
-        return {name: _on_host(own) for name, own in part.items()}
+        return {name: _on_host(inside) for name, inside in part.items()}
     return np.asarray(part) if isinstance(part, jax.Array) else part
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
 from jgen._data import storage
 from jgen._data.dataset import Dataset
@@ -45,7 +46,7 @@ class Checkpoint:
     def __exit__(self, *exception: Any) -> None:
         self._write()
 
-    def keep(self, state: Any, position: dict[str, Any]) -> None:
+    def keep(self, state: PyTree, position: dict[str, Any]) -> None:
         """The first state is written at once, so that a path that cannot be written fails early."""
         self._unsaved = state, position
         if time.monotonic() - self._written_at >= self.seconds:
@@ -56,7 +57,7 @@ class Checkpoint:
         assert self.position is not None
         self._compare(self.position, found)
 
-    def restore(self, like: Any) -> Any:
+    def restore(self, like: PyTree) -> PyTree:
         """The saved state, as a tree of the same form as `like`."""
         leaves, structure = jax.tree.flatten(like)
         saved = [self._arrays.get(str(number)) for number in range(len(self._arrays))]
@@ -90,7 +91,13 @@ class Checkpoint:
         if self._unsaved is not None:
             (state, position), self._unsaved = self._unsaved, None
             arrays = {str(number): _plain(leaf) for number, leaf in enumerate(jax.tree.leaves(state))}
-            header = {"kind": "checkpoint", "checkpoint_version": VERSION, "job": self.job, "position": position}
+            header = {
+                "version": 1,
+                "kind": "checkpoint",
+                "checkpoint_version": VERSION,
+                "job": self.job,
+                "position": position,
+            }
             try:
                 storage.write(self.path, arrays, header)
                 self._failing = False
@@ -112,7 +119,7 @@ def _plain(leaf: Any) -> Any:
     return jax.random.key_data(leaf) if _is_key(leaf) else leaf
 
 
-def _typed(array: Any, like: Any) -> jax.Array:
+def _typed(array: Any, like: PyTree) -> jax.Array:
     return jax.random.wrap_key_data(array, impl=jax.random.key_impl(like)) if _is_key(like) else jnp.asarray(array)
 
 

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from jgen._data import diagnosis
 from jgen._data.block import Block
 from jgen._data.dataset import Dataset, concatenate
-from jgen._data.rows.base import merge_totals
+from jgen._data.rows.base import fold
 from jgen._data.rows.progress import tracked
 from jgen._data.rows.workers import in_order
 from jgen._data.streams.batches import BatchError, Batches, Group
@@ -24,18 +25,18 @@ from jgen._numerics.statistics import all_finite
 _all_finite = jax.jit(all_finite)
 
 
-class Progress(NamedTuple):
+class Reached(NamedTuple):
     """What the first `blocks` blocks came to."""
 
-    total: Any = None
+    total: PyTree = None
     blocks: int = 0
     rows: int = 0
     checksum: int = 0
 
-    def plus(self, part: Any, group: Group, part_checksum: int) -> "Progress":
-        total = part if self.total is None else merge_totals(jax.block_until_ready(self.total), part)
+    def plus(self, part: PyTree, group: Group, part_checksum: int) -> "Reached":
+        total = part if self.total is None else fold([self.total, part])
         chained = checksum([np.array(part_checksum, "<u4")], self.checksum)
-        return Progress(total, self.blocks + 1, self.rows + count_rows(group), chained)
+        return Reached(total, self.blocks + 1, self.rows + count_rows(group), chained)
 
 
 def count_rows(group: Group) -> int:
@@ -76,11 +77,11 @@ class CheckedPass(NamedTuple):
     show_progress: bool
     with_checksum: bool
 
-    def run(self, batches: Iterable[Any], checkpoint: Checkpoint | None = None) -> Progress:
+    def run(self, batches: Iterable[Any], checkpoint: Checkpoint | None = None) -> Reached:
         groups = self.plan.groups(batches)
         if self.show_progress:
             groups = tracked(groups, "rows", count_rows)
-        done = Progress() if checkpoint is None or checkpoint.position is None else self._resume(groups, checkpoint)
+        done = Reached() if checkpoint is None or checkpoint.position is None else self._resume(groups, checkpoint)
         # The start of the latest batch, as whole blocks and some pieces. What follows may yet turn out bad.
         settled, pieces = done, Group()
         try:
@@ -111,7 +112,7 @@ class CheckedPass(NamedTuple):
         """How many pieces come before the first that spoils the block."""
         return bisect.bisect_left(range(len(group) - 1), True, key=lambda last: not self._work(group[: last + 1])[1])
 
-    def _position(self, done: Progress) -> dict[str, Any]:
+    def _position(self, done: Reached) -> dict[str, Any]:
         assert self.plan.first is not None
         return {
             "precision": self.plan.first.dtype.name,
@@ -122,10 +123,10 @@ class CheckedPass(NamedTuple):
             "data": done.checksum,
         }
 
-    def _resume(self, groups: Iterator[Group], checkpoint: Checkpoint) -> Progress:
+    def _resume(self, groups: Iterator[Group], checkpoint: Checkpoint) -> Reached:
         """Read past the blocks that are in the checkpoint, making sure that they are the same."""
         assert checkpoint.position is not None
-        done, last = Progress(), Group()
+        done, last = Reached(), Group()
         if not checkpoint.position["blocks"]:
             return done
         for last in itertools.islice(groups, checkpoint.position["blocks"]):

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jgen._families.gaussian.columns import as_one_class, describe
 from jgen._families.gaussian.statistics import ScaledMoments, rounding_of
+from jgen._numerics.columns import as_one_class, describe
 from jgen._numerics.control import most_in_batch
 from jgen._numerics.linalg import dependence, diagonal, independent_columns, rank_tolerance
 from jgen._numerics.members import Members

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jgen._families.gaussian.columns import Columns, pooled_scatter
 from jgen._families.gaussian.prior import Belief, flat_on_means, free_rows
 from jgen._families.gaussian.shrinkage import (
     STRENGTH_WITHOUT_SPREAD,
@@ -22,6 +21,7 @@ from jgen._families.gaussian.shrinkage import (
     prior_scale,
     tail_ratio,
 )
+from jgen._numerics.columns import ColumnSummary, pooled_scatter
 from jgen._numerics.linalg import diagonal, whiten_firmly
 from jgen._numerics.moments import Moments
 from jgen._numerics.special import divide
@@ -38,7 +38,7 @@ class Tuned(NamedTuple):
 
 def tuned(
     data: Moments,
-    columns: Columns,
+    columns: ColumnSummary,
     kept: Bool[Array, " d"],
     rounding: Array,
     strength: Array | None,

@@ -8,10 +8,11 @@ from jaxtyping import Array, Bool, Float
 
 from jgen._families.contract import NEEDS_CARE, Method
 from jgen._families.gaussian import rank
-from jgen._families.gaussian.columns import describe, pooled_scatter
-from jgen._families.gaussian.densities import FullDensity, GaussianDensity, TiedDensity
+from jgen._families.gaussian.density import GaussianDensity
+from jgen._families.gaussian.marginals import CorrelatedDensity
 from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._numerics.checks import Faults
+from jgen._numerics.columns import describe, pooled_scatter
 from jgen._numerics.linalg import diagonal
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def of_estimate(
     """The faults that come of lost digits. `doubtful` is what tuning the prior found."""
     data = statistics.reduced_to(family.layout).moments
     k, d = data.mean.shape
-    if not isinstance(density, TiedDensity | FullDensity):
+    if not isinstance(density, CorrelatedDensity):
         return {NEEDS_CARE: jnp.broadcast_to(statistics.out_of_range(), k)} if family.is_quick else {}
 
     if family.is_quick or data.mean.dtype == jnp.float32:

@@ -1,4 +1,7 @@
-"""From a Gaussian's moments to a covariance, by each method."""
+"""From a Gaussian's moments to a covariance: Σ = (S + Ψ) / (n + m), for a prior of scale Ψ that is worth m rows.
+
+Maximum likelihood has no prior, and the mode and the predictive add to the divisor.
+"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -9,14 +12,17 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jgen._families.contract import Method
-from jgen._families.gaussian import doubts, penalty, prior, rank
-from jgen._families.gaussian.assembly import Estimate, assemble
-from jgen._families.gaussian.columns import Columns, describe
+from jgen._families.gaussian import doubts, prior, rank
 from jgen._families.gaussian.default_prior import Tuned, tuned
-from jgen._families.gaussian.densities import GaussianDensity
+from jgen._families.gaussian.density import GaussianDensity
+from jgen._families.gaussian.diagonal import DiagonalDensity
+from jgen._families.gaussian.estimate import Estimate, faults_of
+from jgen._families.gaussian.full import FullDensity
 from jgen._families.gaussian.prior import Belief
 from jgen._families.gaussian.statistics import ScaledMoments
+from jgen._families.gaussian.tied import TiedDensity
 from jgen._numerics.checks import Faults
+from jgen._numerics.columns import ColumnSummary, describe
 from jgen._numerics.linalg import add_diagonal, diagonal
 from jgen._numerics.moments import Moments
 from jgen._numerics.special import divide
@@ -27,13 +33,15 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
+_DENSITIES: dict[str, type[GaussianDensity]] = {"tied": TiedDensity, "full": FullDensity, "diag": DiagonalDensity}
+
 
 class _Examined(NamedTuple):
     """The `moments` of the columns times `scale`, and the share of each column's variance that is `rounding`."""
 
     moments: Moments
     scale: Float[Array, " d"]
-    columns: Columns
+    columns: ColumnSummary
     rounding: Float[Array, " d"]
     kept: Bool[Array, " d"]
 
@@ -67,8 +75,10 @@ def estimate(
         strength=strength,
         columns=data.columns,
         method=method,
+        spherical=family.spherical,
     )
-    density, faults = assemble(estimate, family.layout, family.spherical)
+    density, singular = _DENSITIES[family.layout].of(estimate)
+    faults = faults_of(estimate, singular, family.layout)
     return density, faults | doubts.of_estimate(family, statistics, data.rounding, density, doubtful, method)
 
 
@@ -86,7 +96,7 @@ def log_prior(
         pseudo, extra = before.moments, divisor - prior.rows_behind(count, held.moments, kept, family.spherical)
     if family.spherical:
         extra = divide(extra, kept.sum(dtype=count.dtype))
-    return penalty.log_prior(density, pseudo, extra, count + pseudo.count.value > 0)
+    return density.log_prior(pseudo, extra, count + pseudo.count.value > 0)
 
 
 def ask(family: "Gaussian", statistics: ScaledMoments, *, question: Callable[..., Result]) -> Result:
@@ -117,7 +127,9 @@ def _prior(family: "Gaussian", data: _Examined) -> Tuned:
     return Tuned(given, family.prior.strength, jnp.array(False))
 
 
-def _kept(family: "Gaussian", data: Moments, columns: Columns, rounding: Array, method: Method) -> Bool[Array, " d"]:
+def _kept(
+    family: "Gaussian", data: Moments, columns: ColumnSummary, rounding: Array, method: Method
+) -> Bool[Array, " d"]:
     if family.prior is not None and method != "ml":
         return jnp.ones_like(columns.varies)
     kept = columns.varies

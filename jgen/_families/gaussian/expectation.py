@@ -1,6 +1,10 @@
-"""EM for correlated Gaussians with missing cells: where it starts, and the moments that it expects."""
+"""EM for correlated Gaussians with missing cells: where it starts, and the moments that it expects.
+
+Each missing cell takes its mean given the row's others, and the scatter gains the covariance that remains.
+"""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -8,14 +12,12 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jgen._families.contract import Density, Family, Input, Method
-from jgen._families.gaussian.assembly import unseen_columns
 from jgen._families.gaussian.careful import in_range, unresolved_columns
-from jgen._families.gaussian.columns import describe
-from jgen._families.gaussian.densities import FullDensity
-from jgen._families.gaussian.family import Gaussian
-from jgen._families.gaussian.marginals import Correlated, Joint, gaps_from, regress
+from jgen._families.gaussian.estimate import unseen_columns
+from jgen._families.gaussian.marginals import CorrelatedDensity, Joint, gaps_from, regress
 from jgen._families.gaussian.statistics import ScaledMoments, rounding_of
 from jgen._numerics.checks import Faults
+from jgen._numerics.columns import describe
 from jgen._numerics.linalg import diagonal
 from jgen._numerics.members import HardMembers, Members
 from jgen._numerics.moments import Layout, Moments
@@ -24,24 +26,26 @@ from jgen._numerics.platform.float64 import in_float64
 from jgen._numerics.special import divide
 from jgen._numerics.wide import Real, Wide, choose, difference, leading, take_rows, widen
 
+if TYPE_CHECKING:
+    from jgen._families.gaussian.family import Gaussian
+
 # A covariance on its way to singular hardly changes, but its log-determinant keeps falling.
 _COLLAPSING = 0.05
 
 
-class Expecting(Family):
+class Expecting(Family[ScaledMoments, Density]):
     """Stands in for `family` during one pass: its summary is the expected summary of the complete rows."""
 
-    family: Gaussian
+    family: "Gaussian"
     locations: Wide
     joint: Joint
     scale: Float[Array, " d"]
 
-    @staticmethod
-    def of(family: Gaussian, density: Correlated) -> "Expecting":
-        return Expecting(family, density.locations, Joint.of(density), density.scale)
-
     def inputs(self) -> Input:
         return self.family.inputs()
+
+    def kind(self) -> str:
+        return self.family.kind()
 
     def cells(self, width: int, num_classes: int) -> int:
         return self.family.cells(width, num_classes) + self.joint.covariance.high.size
@@ -71,11 +75,10 @@ class Expecting(Family):
             return self._moments(x, members, take_rows(self.locations, labels), covariance, labels)
         zeros = jnp.zeros_like(members.weights, jnp.int32)
 
-        def for_class(pooled: Array, own: tuple[Array, Wide, Wide | None]) -> tuple[Array, tuple[Moments, Array]]:
-            alone = HardMembers(labels=zeros, weights=own[0], num_classes=1)
-            part, unresolved = self._moments(
-                x, alone, own[1][None], (covariance if own[2] is None else own[2])[None], zeros
-            )
+        def for_class(pooled: Array, of_class: tuple[Array, Wide, Wide | None]) -> tuple[Array, tuple[Moments, Array]]:
+            shares, mean, matrix = of_class
+            alone = HardMembers(labels=zeros, weights=shares, num_classes=1)
+            part, unresolved = self._moments(x, alone, mean[None], (matrix or covariance)[None], zeros)
             if tied:
                 return pooled + part.scatter.value, (Moments(part.count[0], part.mean[0], None, "tied"), unresolved)  # type: ignore[arg-type]
             return pooled, (jax.tree.map(lambda leaf: leaf[0], part), unresolved)
@@ -119,19 +122,7 @@ def uncorrelated(observed: Moments, class_weights: Wide, layout: Layout) -> tupl
     return Moments(class_weights[:, None], mean, widen(scatter), layout), unseen_columns(count, columns.varies)
 
 
-def held_back(density: Density, before: Density, classes: Bool[Array, " k"]) -> Density:
-    """`density`, but these `classes` keep the covariance of their own that they had `before`."""
-    if not (isinstance(density, FullDensity) and isinstance(before, FullDensity)):
-        return density
-    return replace(
-        density,
-        scaled_covariance=jnp.where(classes[:, None, None], before.scaled_covariance, density.scaled_covariance),
-        whitening=jnp.where(classes[:, None, None], before.whitening, density.whitening),
-        log_determinant=jnp.where(classes, before.log_determinant, density.log_determinant),
-    )
-
-
-def movement(before: Correlated, after: Correlated) -> Float[Array, ""]:
+def movement(before: CorrelatedDensity, after: CorrelatedDensity) -> Float[Array, ""]:
     """The largest change in a mean or a covariance, in standard deviations."""
     variances = jnp.atleast_2d(diagonal(after.scaled_covariance))
     scale = jnp.where(after.kept[None] & (variances > 0), lax.rsqrt(variances), 0)

@@ -1,34 +1,48 @@
-"""The Gaussian family and its settings."""
+"""The Gaussian family: class k is Normal(μₖ, Σₖ).
 
-import copy
+`summarize` gives each class's weight nₖ, mean μₖ and scatter Sₖ = Σ (x − μₖ)(x − μₖ)ᵀ. `estimation` turns those
+into Σₖ, and `tied`, `full` and `diagonal` score rows with it.
+"""
+
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeVar, get_args
 
 import equinox as eqx
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float
+from numpy.typing import ArrayLike
 
-from jgen._families.contract import Family, Input, Method
-from jgen._families.gaussian import doubts, estimation, evidence
+from jgen._families.contract import Family, Input, LeftOut, Method, changed
+from jgen._families.gaussian import doubts, estimation, evidence, expectation
 from jgen._families.gaussian.careful import summarize_carefully
-from jgen._families.gaussian.densities import GaussianDensity
+from jgen._families.gaussian.density import GaussianDensity
+from jgen._families.gaussian.marginals import CorrelatedDensity, Joint
 from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._numerics.checks import Faults, fraction, non_negative, positive
+from jgen._numerics.columns import as_one_class
 from jgen._numerics.entries import may_hold_non_finite
 from jgen._numerics.members import Members
 from jgen._numerics.moments import Layout
 from jgen._numerics.platform.float64 import in_float64
-from jgen._numerics.wide import Real, leading
+from jgen._numerics.wide import Real, Wide, leading
+from jgen._registry import register
 from jgen.conjugate import NormalInverseWishart
 
 Result = TypeVar("Result")
 Covariance = Literal["tied", "full", "diag", "spherical"]
 
 
-class Gaussian(Family):
-    """Gaussian classes: `"tied"` is LDA, `"full"` is QDA, `"diag"` is naive Bayes.
+@register("jgen.Gaussian")
+class Gaussian(Family[ScaledMoments, Any]):
+    """Gaussian classes. NaN is a missing cell.
 
+    Arguments:
+
+    - `covariance`: `"tied"` is LDA, `"full"` is QDA and `"diag"` is naive Bayes. `"spherical"` has one variance
+      for each class.
     - `ddof`: under `method="ml"`, how many rows each class's mean costs. 1 gives R's divisors.
       The default prior always charges one.
     - `strength`: how many rows the default prior is worth. Left out, the evidence chooses, and
@@ -36,6 +50,11 @@ class Gaussian(Family):
     - `prior`: a whole `NormalInverseWishart`, in place of the default.
     - `shrinkage` s, `shrinkage_target` t, `ridge` r: replace the estimate C with
       (1 − s) C + (s t + r) I, where t defaults to C's mean variance. These depend on the units.
+
+    >>> import jgen
+    >>> model = jgen.fit(Gaussian("tied"), [[0], [1], [2], [4], [5], [6]], [0, 0, 0, 1, 1, 1])
+    >>> model.density.means.tolist()
+    [[1.0], [5.0]]
     """
 
     covariance: Covariance = eqx.field(static=True)
@@ -50,13 +69,13 @@ class Gaussian(Family):
     def __init__(
         self,
         covariance: Covariance = "tied",
-        ddof: Any = 0,
+        ddof: "ArrayLike" = 0,
         *,
-        strength: Any = None,
+        strength: "ArrayLike | None" = None,
         prior: NormalInverseWishart | None = None,
-        shrinkage: Any = None,
-        shrinkage_target: Any = None,
-        ridge: Any = None,
+        shrinkage: "ArrayLike | None" = None,
+        shrinkage_target: "ArrayLike | None" = None,
+        ridge: "ArrayLike | None" = None,
     ) -> None:
         if covariance not in get_args(Covariance):
             raise ValueError(f"covariance must be one of {get_args(Covariance)}, not {covariance!r}.")
@@ -87,22 +106,20 @@ class Gaussian(Family):
     def cells(self, width: int, num_classes: int) -> int:
         return {"diag": 2 * num_classes, "tied": num_classes + width, "full": num_classes * width}[self.layout] * width
 
+    def skips_missing(self) -> bool:
+        return self.layout == "diag"
+
     def may_have_faults(self, x: Real) -> Bool[Array, ""]:
         return may_hold_non_finite(x)
 
     def faults(self, x: Real, *, fitting: bool) -> Faults:
         if self.layout == "diag" or not fitting:
             return {"values must be finite, or NaN where missing": jnp.isinf(leading(x))}
-        message = (
-            "values must be finite: a tied or full covariance has no one-pass summary of missing cells. "
-            "Use jgen.fit or jgen.summarize_incomplete, which run EM"
-        )
+        message = "values must be finite: a tied or full covariance has no one-pass summary of missing cells"
         return {message: ~jnp.isfinite(leading(x))}
 
     def quick(self) -> "Gaussian":
-        family = copy.copy(self)
-        object.__setattr__(family, "is_quick", True)
-        return family
+        return changed(self, is_quick=True)
 
     def needs_care(self, statistics: ScaledMoments) -> Bool[Array, ""]:
         return doubts.of_summary(statistics)
@@ -131,6 +148,43 @@ class Gaussian(Family):
     def log_evidence(self, statistics: ScaledMoments) -> Float[Array, ""]:
         """The default prior is flat on the means, with density 1 in the data's units."""
         return self._precisely(partial(estimation.ask, question=evidence.log_evidence), statistics)
+
+    def leave_out(self, density: GaussianDensity, statistics: ScaledMoments, method: Method, rows: LeftOut) -> Array:
+        if method != "ml" or self.shrinkage is not None or self.ridge is not None:
+            raise ValueError(
+                'Leaving a row out of a Gaussian has a closed form only under method="ml", with no shrinkage or ridge. '
+                "Otherwise use cross_validate."
+            )
+        moments = statistics.with_scale(density.scale).moments
+        free = jnp.where(moments.count.value > 0, moments.count.value - self.ddof, 0)
+        return density.leave_out(moments, free, rows, self.spherical)
+
+    def background(self, statistics: ScaledMoments, method: Method) -> GaussianDensity:
+        family = changed(self, prior=None) if self.prior is not None and self.prior.dof.ndim else self
+        statistics = statistics.reduced_to(self.layout)
+        return family.estimate(replace(statistics, moments=in_float64(as_one_class, statistics.moments)), method)[0]
+
+    def skipping(self) -> "Gaussian":
+        return changed(self, covariance="diag")
+
+    def first_guess(self, observed: ScaledMoments, earlier: Any, counts: Wide, method: Method) -> tuple[Any, Faults]:
+        if self.skips_missing():
+            return super().first_guess(observed, earlier, counts, method)
+        if earlier is not None:
+            observed = replace(earlier, moments=expectation.by_column(earlier.moments)).merge(observed)
+        moments, faults = expectation.uncorrelated(observed.moments, counts, self.layout)
+        return replace(observed, moments=moments), faults if method == "ml" else {}
+
+    def expecting(self, density: CorrelatedDensity) -> Family:
+        if self.skips_missing():
+            return self
+        return expectation.Expecting(self, density.locations, Joint.of(density), density.scale)
+
+    def after_step(self, density: CorrelatedDensity, before: CorrelatedDensity, failed: Bool[Array, " k"]) -> tuple:
+        if self.skips_missing():
+            return density, 0.0
+        density = density.held_back(before, failed)
+        return density, expectation.movement(*lax.stop_gradient((before, density)))
 
     def _precisely(self, step: Callable[..., Result], *arguments: Any) -> Result:
         plain = self.is_quick or self.layout == "diag"

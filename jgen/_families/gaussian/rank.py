@@ -4,11 +4,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jgen._families.gaussian.columns import Columns, pooled_scatter
+from jgen._numerics.columns import ColumnSummary, pooled_scatter
 from jgen._numerics.control import most_in_batch
-from jgen._numerics.linalg import add_diagonal, dependence, diagonal, each_matrix, independent_columns, rank_tolerance
+from jgen._numerics.linalg import add_diagonal, dependence, diagonal, independent_columns, rank_tolerance
 from jgen._numerics.moments import Moments
-from jgen._numerics.platform.lapack import Matrices, cholesky
+from jgen._numerics.platform.lapack import Matrices, cholesky, each_matrix
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.special import divide
 
@@ -20,19 +20,21 @@ _SAFETY = 2
 _MOST_ROUNDING = 1e-6
 
 
-def rounding_shares(columns: Columns, rounding: Float[Array, ""]) -> Float[Array, " d"]:
+def rounding_shares(columns: ColumnSummary, rounding: Float[Array, ""]) -> Float[Array, " d"]:
     """The share of each column's `unit` that comes from cells with a relative error of `rounding`."""
     size = jnp.hypot(columns.centre.value, jnp.sqrt(columns.variance))
     shares = (rounding * size * lax.rsqrt(columns.unit)) ** 2
     return lax.stop_gradient(jnp.minimum(shares, _MOST_ROUNDING * len(shares) ** 0.5))
 
 
-def informative(moments: Moments, columns: Columns, rounding: Float[Array, " d"] | float = 0.0) -> Bool[Array, " d"]:
+def informative(
+    moments: Moments, columns: ColumnSummary, rounding: Float[Array, " d"] | float = 0.0
+) -> Bool[Array, " d"]:
     """The columns that are neither constant nor, over all rows, a combination of earlier ones."""
     return independent_columns(_standard_spread(moments, columns), columns.varies, rounding)
 
 
-def dependence_on(kept: Bool[Array, " d"], moments: Moments, columns: Columns) -> Float[Array, "d d"]:
+def dependence_on(kept: Bool[Array, " d"], moments: Moments, columns: ColumnSummary) -> Float[Array, "d d"]:
     scale = lax.stop_gradient(jnp.sqrt(columns.unit))[None]
     return lax.cond(
         most_in_batch((columns.varies & ~kept).any()),
@@ -78,7 +80,7 @@ def has_small_pivot(
     return ~(pivots > _MARGIN * (rank_tolerance(like) + rounding.max())).all(-1)
 
 
-def _standard_spread(moments: Moments, columns: Columns) -> Float[Array, "d d"]:
+def _standard_spread(moments: Moments, columns: ColumnSummary) -> Float[Array, "d d"]:
     scale = jnp.sqrt(columns.unit)[None]
     within = divide(pooled_scatter(moments), moments.count.value.sum()) / scale / scale.T
     # Any positive mix of the within and between parts has the null space of the total covariance.

@@ -8,9 +8,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jgen._numerics.control import most_in_batch
-from jgen._numerics.linalg import diagonal, independent_columns, is_large_stack, rank_tolerance
+from jgen._numerics.linalg import diagonal, independent_columns, rank_tolerance
 from jgen._numerics.platform.kernels import in_turn
-from jgen._numerics.platform.lapack import count_below, smooth_eigh, tridiagonal
+from jgen._numerics.platform.lapack import count_below, is_large_stack, smooth_eigh, tridiagonal
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.special import divide
 from jgen.conjugate import _wishart

@@ -2,24 +2,38 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jgen._numerics.columns import describe
 from jgen._numerics.members import Members
 from jgen._numerics.moments import Layout, Moments
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.scaling import safe_exponents, scaled
 from jgen._numerics.special import divide
-from jgen._numerics.statistics import Statistic
+from jgen._numerics.statistics import Statistic, take
 from jgen._numerics.wide import Real, Wide, leading, take_rows
+from jgen._registry import register
 
 # A deviation that grows this much in one merge has buried what the earlier rows showed.
 _BURYING_GROWTH = 3e5
 
 
+class ColumnFigures(NamedTuple):
+    """Over all classes. `correlation_ratio` is the root of the share of the variance that lies between them."""
+
+    observed: Float[Array, " d"]
+    mean: Float[Array, " d"]
+    deviation: Float[Array, " d"]
+    correlation_ratio: Float[Array, " d"]
+    class_offsets: Float[Array, "k d"]
+
+
+@register("jgen.ScaledMoments")
 class ScaledMoments(Statistic):
     """The `moments` of the columns times `scale`: powers of two, and 1 for a column of ordinary size.
 
@@ -121,6 +135,20 @@ class ScaledMoments(Statistic):
 
     def take_classes(self, classes: Int[Array, " k"]) -> "ScaledMoments":
         return replace(self, moments=self.moments.take_classes(classes))
+
+    def take_columns(self, columns: Int[Array, " d"]) -> "ScaledMoments":
+        scale, unresolved = take((self.scale, self.unresolved), columns, 0)
+        moments = self.moments.take_columns(columns)
+        return ScaledMoments(moments, jnp.where(scale == 0, 1, scale), self.rounding, unresolved)
+
+    @jax.jit
+    def by_column(self) -> ColumnFigures:
+        """What a report says of each column, in its own units."""
+        columns, count = describe(self.moments), jnp.broadcast_to(self.moments.count.value, self.moments.mean.shape)
+        between = divide((count * columns.offsets**2).sum(0), count.sum(0))
+        deviation = jnp.where(columns.varies, jnp.sqrt(columns.variance) / self.scale, 0)
+        ratio, offsets = jnp.sqrt(between / columns.variance), columns.offsets / self.scale[None]
+        return ColumnFigures(count.sum(0), columns.centre.value / self.scale, deviation, ratio, offsets)
 
     def join_classes(self) -> "ScaledMoments":
         stack = self if (self.scale == self.scale[:1]).all() else _in_one_scale(self)

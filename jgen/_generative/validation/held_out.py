@@ -5,12 +5,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jgen._data.block import Block, faulty_rows, open_block
-from jgen._families.contract import Method
-from jgen._families.left_out import LeftOut, log_likelihood_without
-from jgen._families.left_out.base import trusted
+from jgen._data.block import Block, open_block
+from jgen._families.contract import LeftOut, Method
+from jgen._families.left_out import trusted
+from jgen._families.screening import faulty_rows
 from jgen._generative.bayes import BayesRule, ClassPrior, class_probabilities
-from jgen._generative.missing import skipping
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import cast_floats
 from jgen._numerics.members import HardMembers
@@ -25,7 +24,7 @@ def score_block(rules: BayesRule, block: Block) -> Float[Array, "candidates 2"]:
     A row that is impossible under every class is wrong, and its loss is infinite.
     """
     family = jax.tree.map(lambda leaf: leaf[0], rules.family)
-    x, members, _ = open_block(skipping(family), block, rules.log_prior.shape[1])
+    x, members, _ = open_block(family.skipping(), block, rules.log_prior.shape[1])
     targets = members.targets()
     shares = targets * members.weights[:, None]
 
@@ -49,13 +48,13 @@ def leave_out_block(
     assert isinstance(members, HardMembers)
     labels = jnp.minimum(members.labels, summary.num_classes - 1)
     rows = LeftOut(x, labels, members.weights, block.weights is not None)
-    scores = log_likelihood_without(rule.family, rule.density, as_values(summary.statistics), method, rows)
+    scores = rule.family.leave_out(rule.density, as_values(summary.statistics), method, rows)
 
-    own = summary.counts[labels]
+    of_class = summary.counts[labels]
     counts = summary.counts[None] - rows.in_own_class(members.weights, summary.num_classes)
     class_prior = cast_floats(class_prior, summary.dtype)
     log_prior = log(jax.vmap(lambda left: class_probabilities(left, class_prior, method))(counts))
     logits = jnp.where(log_prior == -jnp.inf, -jnp.inf, scores + log_prior)
-    sound = (members.weights == 0) | (trusted(1 - members.weights / own) > 0)
+    sound = (members.weights == 0) | (trusted(1 - members.weights / of_class) > 0)
     sound &= ~faulty_rows(rule.family, block.x, fitting=False) & ~jnp.isnan(rule.log_prior[0])
     return jnp.where(sound[:, None], log_softmax(logits), jnp.nan)

@@ -1,11 +1,14 @@
 """`leave_one_out`: the predictions of n fits, from one."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
+from numpy.typing import ArrayLike
 
 from jgen._data.block import Block
 from jgen._data.rows.base import kernel, merge_totals
@@ -18,22 +21,33 @@ from jgen._generative.validation.subsets import Subsets
 from jgen._numerics.checks import is_traced
 from jgen._numerics.errors import DataError
 from jgen._prediction import outputs
+from jgen.conjugate import Dirichlet
 
 
 def leave_one_out(
     family: Family,
-    x: Any,
-    y: Any,
+    x: PyTree,
+    y: ArrayLike,
     *,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     num_classes: int | None = None,
     method: Method = "mean",
-    class_prior: Any = None,
+    class_prior: ArrayLike | Dirichlet | None = None,
 ) -> Float[Array, "n k"]:
     """Each row's log-probabilities under the model that `fit` gives on all the other rows.
 
     This is exact for the discrete families under every method, and for Gaussians under `method="ml"`.
     A row leaves with all of its weight.
+
+    Arguments:
+
+    - `family`: the kind of density, with its prior, such as `jgen.Gaussian("tied")`.
+    - `x`: the rows, [n, d]. Some families also take sparse rows or a list of sequences, and a `Product` a dict.
+    - `y`: the class of each row, as integers in [0, k).
+    - `weights`: how many times each row counts, [n]. A row of weight 0 may hold anything.
+    - `num_classes`: k. It is read from a concrete `y`, and required under a transformation.
+    - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
+    - `class_prior`: fixed probabilities [k] or a `Dirichlet`. The default is the class frequencies.
 
     >>> import jgen
     >>> left_out = leave_one_out(jgen.Bernoulli(), [[1], [1], [0], [0]], [0, 0, 1, 1])

@@ -2,24 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
 from jgen._data.block import Block
 from jgen._data.dataset import Dataset, unlabelled
-from jgen._data.rows.base import Kernel, block_rows, merge_totals, run_block
+from jgen._data.rows.base import Kernel, fold, run_block
 from jgen._data.rows.sources import Dense, Source
-from jgen._data.rows.staging import round_up
 from jgen._data.rows.workers import MOST_WORKERS, in_order
-from jgen._families.contract import Family
 from jgen._generative.digits import with_enough_digits
-from jgen._generative.pipeline import summary_cells
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import is_traced, transforming
+from jgen._numerics.platform.sizes import block_rows, round_up
 from jgen._numerics.statistics import MOST_CELLS
 
 _FEWEST_ROWS = 32
@@ -28,13 +27,12 @@ _FEWEST_ROWS = 32
 class Subsets:
     """`longest` is the most rows that a choice usually holds, and `copies` how many summaries the caller keeps."""
 
-    def __init__(self, data: Dataset, x: Any, longest: int, copies: int) -> None:
-        assert isinstance(data.reader, Family)
+    def __init__(self, data: Dataset, x: PyTree, longest: int, copies: int) -> None:
         # The same blocks are fitted and scored, and a score needs each sparse cell in one piece.
         self.x = jax.tree.map(_on_host, unlabelled(data.reader, x, whole_cells=True).x)
-        self.data, self.family = data, data.reader
+        self.data, self.family = data, data.family
         self.y, self.weights = (a if a is None or is_traced(a) else np.asarray(a) for a in (data.y, data.weights))
-        self.cells = summary_cells(data)[0]
+        self.cells = data.summary_cells()[0]
         if copies * self.cells > MOST_CELLS:
             raise ValueError(
                 f"This needs {copies:,} summaries of {self.cells:,} numbers each, but the limit is {MOST_CELLS:,} "
@@ -56,7 +54,7 @@ class Subsets:
         if not len(rows):
             block = self.block(np.zeros(1, int))
             return run_block(summarize, block._replace(weights=jnp.zeros(self.size, self.data.dtype)))
-        return reduce(lambda total, part: merge_totals(jax.block_until_ready(total), part), self.map(summarize, rows))
+        return fold(self.map(summarize, rows))
 
     def block(self, rows: np.ndarray) -> Block:
         dtype, filled = self.data.dtype, np.resize(rows, self.size)

@@ -16,9 +16,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jgen._data.block import Block, open_block
-from jgen._families.gaussian.columns import describe
 from jgen._logistic.steps.rule import Features, LinearRule
 from jgen._numerics.checks import poison
+from jgen._numerics.columns import describe
 from jgen._numerics.entries import Tiles, with_values
 from jgen._numerics.linalg import add_diagonal, diagonal, whiten_firmly
 from jgen._numerics.moments import Moments

@@ -1,15 +1,16 @@
 """The linear scores of logistic regression."""
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jgen._data.block import faulty_rows
 from jgen._families.contract import Input, Reader
+from jgen._families.screening import faulty_rows
 from jgen._numerics.checks import Faults
 from jgen._numerics.entries import Tiles, dot, may_hold_non_finite, values_of
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.wide import Real, Wide, difference
+from jgen._prediction.outputs import Rule
+from jgen._registry import register
 
 
 class Features(Reader):
@@ -32,7 +33,8 @@ def linear_scores(x: Real | Tiles, centre: Wide, weights: Float[Array, "k d"]) -
     return matmul(difference(x, centre[None]), weights.T)
 
 
-class LinearRule(eqx.Module):
+@register("jgen.LinearRule")
+class LinearRule(Rule):
     """`offsets` are the scores at `centre`, which keeps the digits that a distant origin would cost."""
 
     centre: Wide

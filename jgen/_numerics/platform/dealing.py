@@ -74,12 +74,12 @@ def group_gram(x: Real, centres: Wide, groups: Int[Array, " n"], weights: Float[
     steps = -(-tiles * d * max(d, length) // STEP_CELLS)
     dealt = deal(groups, weights, k, length, tiles + -tiles % steps)
 
-    def products(own: Deal) -> Float[Array, "t d d"]:
-        deviations = difference(take_rows(x, own.rows), take_rows(centres, own.owners)[:, None])
-        return (careful_gram if d >= MANY_COLUMNS else jax.vmap(gram_in_lanes))(deviations, own.weights)
+    def products(some: Deal) -> Float[Array, "t d d"]:
+        deviations = difference(take_rows(x, some.rows), take_rows(centres, some.owners)[:, None])
+        return (careful_gram if d >= MANY_COLUMNS else jax.vmap(gram_in_lanes))(deviations, some.weights)
 
-    def add(total: Array, own: Deal) -> tuple[Array, None]:
-        return total.at[own.owners].add(products(own), mode="drop"), None
+    def add(total: Array, some: Deal) -> tuple[Array, None]:
+        return total.at[some.owners].add(products(some), mode="drop"), None
 
     if steps == 1:
         return _add_up(lax.optimization_barrier(products(dealt)), dealt.owners, k)

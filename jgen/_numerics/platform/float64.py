@@ -17,7 +17,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jaxtyping import Array, DTypeLike
+from jaxtyping import Array, DTypeLike, PyTree
 
 from jgen._numerics.checks import transforming
 from jgen._numerics.forks import refuse_forked_process
@@ -58,11 +58,11 @@ def precision_of(dtype: DTypeLike) -> AbstractContextManager[Any]:
     return jax.enable_x64(True) if needed and not transforming() else nullcontext()
 
 
-def _is_wide(node: Any) -> bool:
+def _is_wide(node: object) -> bool:
     return isinstance(node, Wide)
 
 
-def _joined(node: Any) -> Any:
+def _joined(node: PyTree) -> Any:
     if leading(node).dtype != jnp.float32:
         return node
     if isinstance(node, Wide):
@@ -70,7 +70,7 @@ def _joined(node: Any) -> Any:
     return node.astype(jnp.float64)
 
 
-def _rounded(node: Any) -> Any:
+def _rounded(node: PyTree) -> Any:
     if leading(node).dtype == jnp.int64:
         return node.astype(jnp.int32)
     if leading(node).dtype != jnp.float64:

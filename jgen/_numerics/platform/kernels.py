@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, Shaped
+from jaxtyping import Array, Float, Int, PyTree, Shaped
 
 from jgen._numerics.platform import dealing
 from jgen._numerics.platform.products import careful_gram
@@ -56,10 +56,10 @@ def group_sum_of(
 
     def by_tiles(cells: Array, count: int) -> Array:
         def add(total: Array, start: Array) -> tuple[Array, None]:
-            rows, own, shares, places = jax.tree.map(
+            rows, labels, shares, places = jax.tree.map(
                 lambda part: lax.dynamic_slice_in_dim(part, start, wanted), (x, groups, weights, cells)
             )
-            terms = term(rows, own) * shares[:, None]
+            terms = term(rows, labels) * shares[:, None]
             return total.at[places].add(terms, mode="drop", wrap_negative_indices=False), None
 
         return lax.scan(add, jnp.zeros_like(leading(x), shape=(count, d)), jnp.arange(0, n, wanted))[0]
@@ -154,10 +154,10 @@ def _rank_by_counting(groups: Int[Array, " n"], size: int) -> Int[Array, " n"]:
     n, runs = len(groups), -(-len(groups) // _RUN)
     if runs < _RUN or runs * size > 2 * _CACHED_CELLS:
         return rank_among_equals(groups)
-    own, place = jnp.pad(groups, (0, -n % _RUN)).reshape(runs, _RUN), jnp.arange(_RUN)[None]
-    within = sum(((own == own[:, j, None]) & (place > j)).astype(own.dtype) for j in range(_RUN))
-    cells = jnp.arange(runs, dtype=own.dtype)[:, None] * (size + 1) + own
-    counts = jnp.zeros_like(own, shape=runs * (size + 1)).at[cells].add(1).reshape(runs, -1)
+    labels, place = jnp.pad(groups, (0, -n % _RUN)).reshape(runs, _RUN), jnp.arange(_RUN)[None]
+    within = sum(((labels == labels[:, j, None]) & (place > j)).astype(labels.dtype) for j in range(_RUN))
+    cells = jnp.arange(runs, dtype=labels.dtype)[:, None] * (size + 1) + labels
+    counts = jnp.zeros_like(labels, shape=runs * (size + 1)).at[cells].add(1).reshape(runs, -1)
     earlier = lax.scan(lambda seen, run: (seen + run, seen), jnp.zeros_like(counts[0]), counts)[1]
     return (within + earlier.ravel()[cells]).ravel()[:n]
 
@@ -171,13 +171,13 @@ def rank_among_equals(*keys: Int[Array, " n"]) -> Int[Array, " n"]:
     return jnp.zeros_like(origin).at[origin].set(ranks)
 
 
-def over_classes(score: Callable[[Any], Float[Array, " n"]], parameters: Any, cells: int) -> Float[Array, "n k"]:
+def over_classes(score: Callable[[Any], Float[Array, " n"]], parameters: PyTree, cells: int) -> Float[Array, "n k"]:
     """Score each class in turn where all at once, at `cells` numbers each, would leave the cache."""
     at_once = cells * len(jax.tree.leaves(parameters)[0]) <= _CACHED_CELLS
     return (jax.vmap(score)(parameters) if at_once else in_turn(score, parameters, cells)).T
 
 
-def in_turn(function: Callable[[Any], Any], stack: Any, cells: int) -> Any:
+def in_turn(function: Callable[[PyTree], PyTree], stack: PyTree, cells: int) -> PyTree:
     """`lax.map`, where a member needs `cells` numbers. An accelerator takes many at each step."""
     members = len(jax.tree.leaves(stack)[0])
     steps = -(-members * cells // dealing.STEP_CELLS)
@@ -190,7 +190,7 @@ def in_turn(function: Callable[[Any], Any], stack: Any, cells: int) -> Any:
     )
 
 
-def _in_steps(function: Callable[[Any], Any], stack: Any, steps: int) -> Any:
+def _in_steps(function: Callable[[PyTree], PyTree], stack: PyTree, steps: int) -> PyTree:
     """The last member fills up the last step, as a shorter one would be compiled apart."""
     members = len(jax.tree.leaves(stack)[0])
     if steps == 1:

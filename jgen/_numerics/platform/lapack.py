@@ -13,14 +13,17 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
-from jgen._numerics.platform.products import MANY_COLUMNS, matmul
+from jgen._numerics.platform.float64 import in_float64
+from jgen._numerics.platform.products import MANY_COLUMNS, matmul, split_square
 
 Matrices = Float[Array, "*batch d d"]
 
 # In floating-point operations; half of what jaxlib would split.
 _MOST_WORK = 100_000
+# Each halving doubles the size of the compiled program.
+_MOST_HALVINGS = 2
 
 
 def _in_small_batches(operation: Callable[..., Any], cubes: int = 1) -> Callable[..., Any]:
@@ -35,7 +38,7 @@ def _in_small_batches(operation: Callable[..., Any], cubes: int = 1) -> Callable
 
         def piecewise() -> Any:
             flat = [matrix.reshape(-1, *matrix.shape[-2:]) for matrix in matrices]
-            results = lax.map(lambda own: operation(*own), flat, batch_size=size if size > 1 else None)
+            results = lax.map(lambda some: operation(*some), flat, batch_size=size if size > 1 else None)
             return jax.tree.map(lambda result: result.reshape(*batch, *result.shape[1:]), results)
 
         return lax.platform_dependent(cpu=piecewise, default=lambda: operation(*matrices))
@@ -110,10 +113,10 @@ def count_below(
     return down_the_diagonal(eliminate, jnp.ones_like(bounds), columns).sum(0, dtype=jnp.int32)
 
 
-def down_the_diagonal(eliminate: Callable[[Any, Any], tuple[Any, Any]], start: Any, columns: Any) -> Any:
+def down_the_diagonal(eliminate: Callable[[Any, Any], tuple[Any, Any]], start: PyTree, columns: PyTree) -> PyTree:
     """The outputs of a scan over a `tridiagonal` form. Where that holds eigenvalues, no column waits for another."""
 
-    def at_once() -> Any:
+    def at_once() -> PyTree:
         return jax.vmap(lambda column: eliminate(start, column)[1])(columns)
 
     if len(columns[0]) < MANY_COLUMNS:
@@ -152,3 +155,45 @@ def factor_change(inverse: Matrices, change: Matrices) -> Matrices:
 
 def _identity(like: Matrices) -> Array:
     return lax.broadcast_to_rank(jnp.eye(like.shape[-1], dtype=like.dtype), like.ndim)
+
+
+def each_matrix(function: Callable[[Array], Any], matrices: Matrices) -> PyTree:
+    """A batched `function`. On a CPU one wide matrix fits the cache, where a stack of them does not."""
+    if not is_large_stack(matrices):
+        return function(matrices)
+    return lax.platform_dependent(cpu=lambda: lax.map(function, matrices), default=lambda: function(matrices))
+
+
+def is_large_stack(matrices: Matrices) -> bool:
+    return matrices.ndim == 3 and matrices.shape[-1] >= MANY_COLUMNS
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def inverse_factor(carefully: bool, matrix: Matrices) -> Matrices:
+    """L⁻¹, for matrix = L Lᵀ. `carefully` keeps the digits that float32 would lose in a large one."""
+    if not carefully:
+        return invert_lower(cholesky(matrix))
+    return lax.platform_dependent(matrix, cpu=partial(in_float64, _by_halves), default=_with_newton_step)
+
+
+@inverse_factor.defjvp
+def _inverse_factor_jvp(carefully: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = inverse_factor(carefully, *primals)
+    return inverse, -matmul(factor_change(inverse, *tangents), inverse)
+
+
+def _by_halves(matrix: Matrices, halvings: int = _MOST_HALVINGS) -> Matrices:
+    """Matrix products do most of the work, as they are quicker than LAPACK's triangular solve."""
+    if halvings == 0 or matrix.shape[-1] <= MANY_COLUMNS:
+        return invert_lower(cholesky(matrix))
+    half = matrix.shape[-1] // 2
+    first = _by_halves(matrix[..., :half, :half], halvings - 1)
+    below = matmul(matrix[..., half:, :half], first.mT)
+    second = _by_halves(matrix[..., half:, half:] - matmul(below, below.mT), halvings - 1)
+    return jnp.block([[first, jnp.zeros_like(below.mT)], [-matmul(second, matmul(below, first)), second]])
+
+
+def _with_newton_step(matrix: Matrices) -> Matrices:
+    factor = cholesky(matrix)
+    inverse, (exact, rest) = invert_lower(factor), split_square(factor.mT)
+    return inverse - matmul(factor_change(inverse, (matrix - exact) - rest), inverse)

@@ -103,7 +103,7 @@ def squared_norms(rows: Float[Array, "n d"], lower: Float[Array, "d d"]) -> Floa
     if width <= FEW_COLUMNS:
         # A handful of multiplications fuse into one loop, where a matrix product would not.
         terms = [[rows[:, j] * lower[i, j] for j in range(i + 1)] for i in range(width)]
-        return jax.tree.reduce(jnp.add, [jax.tree.reduce(jnp.add, own) ** 2 for own in terms])
+        return jax.tree.reduce(jnp.add, [jax.tree.reduce(jnp.add, products) ** 2 for products in terms])
     panels = min(4, max(1, width // MANY_COLUMNS))
     edges = [width * i // panels for i in range(panels + 1)]
     parts = [(matmul(rows[:, :stop], lower[start:stop, :stop].T) ** 2).sum(1) for start, stop in pairwise(edges)]

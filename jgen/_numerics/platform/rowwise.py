@@ -44,7 +44,7 @@ def row_softmax(x: Float[Array, "n k"]) -> tuple[Float[Array, "n k"], Bool[Array
     total = reduce(jnp.add, map(row_sum, odds))
     # XLA's CPU compiler can fold exp of a NaN constant into a number, so NaN is put back last.
     bad = jnp.isnan(total) | ~jnp.isfinite(top)
-    return jnp.concatenate([jnp.where(bad, jnp.nan, own / total) for own in odds], 1), bad[:, 0]
+    return jnp.concatenate([jnp.where(bad, jnp.nan, piece / total) for piece in odds], 1), bad[:, 0]
 
 
 def _exp(x: Float[Array, "n k"]) -> Float[Array, "n k"]:

@@ -1,0 +1,72 @@
+"""A table of how often each class showed each level, which grows as levels appear."""
+
+from collections.abc import Hashable, Sequence
+from itertools import accumulate
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.special import rel_entr
+from jaxtyping import Array, Float, Int
+
+from jgen._numerics.special import divide
+from jgen._numerics.statistics import Statistic, take, take_classes
+from jgen._numerics.wide import Wide
+from jgen._registry import register
+
+Levels = tuple[int, ...]
+
+
+@register("jgen.LevelCounts")
+class LevelCounts(Statistic):
+    """Counts of every level of every column, side by side."""
+
+    counts: Wide
+    levels: Levels = eqx.field(static=True)
+
+    def merge(self, other: "LevelCounts") -> "LevelCounts":
+        levels = tuple(map(max, self.levels, other.levels))
+        return LevelCounts(self.resized(levels).counts.plus(other.resized(levels).counts), levels)
+
+    def merge_across(self, axis_name: Hashable) -> "LevelCounts":
+        return LevelCounts(lax.psum(self.counts, axis_name), self.levels)
+
+    def take_classes(self, classes: Int[Array, " k"]) -> "LevelCounts":
+        return LevelCounts(take_classes(self.counts, classes), self.levels)
+
+    def sizes(self) -> Levels:
+        return self.levels
+
+    def resized(self, sizes: Levels) -> "LevelCounts":
+        if sizes == self.levels:
+            return self
+        codes = [
+            np.where(np.arange(new) < old, np.arange(new), -1) for old, new in zip(self.levels, sizes, strict=True)
+        ]
+        return self.take_levels(np.arange(len(sizes)), codes)
+
+    def take_levels(self, columns: Array | np.ndarray, codes: Sequence[Array | np.ndarray]) -> "LevelCounts":
+        """These `columns`, with these `codes` of each. The code −1 is a level that was never seen."""
+        xp, sizes = columns.__array_namespace__(), tuple(map(len, codes))
+        firsts = xp.asarray(starts(self.levels), dtype=columns.dtype)[columns][np.repeat(range(len(sizes)), sizes)]
+        flat = xp.concatenate(codes).astype(columns.dtype)
+        return LevelCounts(take(self.counts, xp.where(flat < 0, -1, firsts + flat), 1), sizes)
+
+
+def starts(levels: Levels) -> list[int]:
+    """Where each column begins in the flat table."""
+    return list(accumulate(levels[:-1], initial=0))
+
+
+@jax.jit
+def association(counts: Float[Array, "k c"]) -> tuple[Float[Array, ""], Float[Array, "k c"]]:
+    """Cramér's V of a table of counts, and each cell's signed share of the information between class and outcome."""
+    joint = divide(counts, counts.sum())
+    rows, columns = joint.sum(1, keepdims=True), joint.sum(0, keepdims=True)
+    independent = rows * columns
+    freedom = jnp.minimum((rows > 0).sum(), (columns > 0).sum()).astype(counts.dtype) - 1
+    return jnp.sqrt(divide(divide((joint - independent) ** 2, independent).sum(), freedom)), rel_entr(
+        joint, independent
+    )

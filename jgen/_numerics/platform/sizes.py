@@ -1,0 +1,60 @@
+"""How much work a device is given at once, and how much effort its compiler spends."""
+
+from functools import cache
+
+import jax
+import jaxlib
+
+# In numbers. A CPU block fits the cache; an accelerator's must hide the cost of launching it.
+_CPU_BLOCK, _ACCELERATOR_BLOCK, _LARGEST_BLOCK = 2**20, 2**23, 2**25
+# There, even a narrow row brings a one-hot row of classes with it.
+_LEAST_ACCELERATOR_ROW = 32
+_CPU_IN_FLIGHT, _ACCELERATOR_IN_FLIGHT = 2**25, 2**27
+# Work on a block needs room for several copies of it. Flat indices into it must fit in int32.
+_BLOCKS_IN_MEMORY, _LARGEST_RESIDENT_BLOCK = 48, 2**30
+# In numbers of a program's largest array. Up to the first, optimised code is no quicker. Up to the second, nor
+# is that of the newer code generator in jaxlib 0.10. Each takes about as long again as the rest of the compiler.
+_TINY, _SMALL = 2**10, 2**18
+
+
+def block_rows(row_cells: int, fixed_cells: int) -> int:
+    """Rows in a block: enough to outweigh the `fixed_cells` that each block reads or writes."""
+    usual = _CPU_BLOCK
+    if jax.default_backend() != "cpu":
+        usual, row_cells = _ACCELERATOR_BLOCK, max(row_cells, _LEAST_ACCELERATOR_ROW)
+    cells = max(usual, min(32 * fixed_cells, 2 * _CPU_BLOCK), min(2 * fixed_cells, _LARGEST_BLOCK))
+    return max(8, round_up(2 * cells // (3 * max(1, row_cells))))
+
+
+def resident_block_rows(num_rows: int, row_cells: int, fixed_cells: int) -> int:
+    """`block_rows` for rows that need no copying. An accelerator takes equal blocks, as large as it has room for."""
+    if not (room := accelerator_cells()):
+        return block_rows(row_cells, fixed_cells)
+    cells = min(max(room // _BLOCKS_IN_MEMORY, 2 * fixed_cells), _LARGEST_RESIDENT_BLOCK)
+    blocks = -(-num_rows * max(row_cells, _LEAST_ACCELERATOR_ROW) // cells)
+    return -(-num_rows // blocks)
+
+
+@cache
+def accelerator_cells() -> int:
+    """How many float32 numbers JAX may keep on one accelerator, or 0 if that is unknown or there is none."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0) // 4
+
+
+def cells_in_flight() -> int:
+    """How many numbers the blocks that are being worked on may hold together."""
+    return _CPU_IN_FLIGHT if jax.default_backend() == "cpu" else _ACCELERATOR_IN_FLIGHT
+
+
+def compiler_options(cells: int) -> tuple[tuple[str, int | bool], ...]:
+    """For a program that is not part of a transformation, and whose largest array holds so many numbers."""
+    if cells > _SMALL or jax.default_backend() != "cpu":
+        return ()
+    older_generator = (("xla_cpu_use_fusion_emitters", False),) if jaxlib.__version__.startswith("0.10.") else ()
+    return older_generator + ((("xla_backend_optimization_level", 0),) if cells <= _TINY else ())
+
+
+def round_up(size: int, bits: int = 1) -> int:
+    """The next size with at most `bits` significant binary digits. Few sizes mean few compilations."""
+    step = 1 << max(0, size.bit_length() - bits)
+    return max(1, -(-size // step) * step)
