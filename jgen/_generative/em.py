@@ -81,7 +81,7 @@ class _Step(NamedTuple):
 def run_em(goal: Goal, expect: Expectation, start: Summary) -> tuple[Summary, EMInfo]:
     """The summary at which EM settles. Its derivative is that of the fixed point."""
     # Each step needs a point estimate.
-    goal = replace(goal, method="mean" if goal.method == "predictive" else goal.method)
+    goal = replace(goal, method="mean") if goal.method == "predictive" else goal
 
     def step(last: _Step) -> _Step:
         summary, log_likelihood = expect(last.rule)
@@ -93,8 +93,9 @@ def run_em(goal: Goal, expect: Expectation, start: Summary) -> tuple[Summary, EM
 
     def solve(summary: Summary) -> tuple[Summary, list[Array]]:
         rule, measure = _maximize(goal, summary, None)
-        info = EMInfo(jnp.array(False), jnp.int32(0), jnp.full(goal.max_steps, 0 * measure))
-        end = iterate(step, lambda last: last.going, _Step(summary, summary, rule, measure, info, measure == measure))
+        end = iterate(
+            step, lambda last: last.going, _Step(summary, summary, rule, measure, *_unrecorded(goal, measure))
+        )
         return end.judged, [leaf.astype(summary.dtype) for leaf in jax.tree.leaves(end.info)]
 
     def update(summary: Summary) -> Summary:
@@ -133,6 +134,12 @@ def _maximize(goal: Goal, summary: Summary, before: BayesRule | None) -> tuple[B
         rule, movement = replace(rule, density=density), movement + moved
         failed &= ~(rule.known & (summary.counts > 0)).any()
     return rule, jnp.where(failed, jnp.nan, movement)
+
+
+@jax.jit
+def _unrecorded(goal: Goal, measure: Array) -> tuple[EMInfo, Bool[Array, ""]]:
+    """The record before any step, and whether the start has an estimate to take one from."""
+    return EMInfo(jnp.array(False), jnp.int32(0), jnp.full(goal.max_steps, 0 * measure)), ~jnp.isnan(measure)
 
 
 @jax.jit

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import fields, replace
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, get_args
 
 import jax
@@ -16,7 +16,7 @@ from jgen._data import diagnosis, hosts
 from jgen._data.dataset import Dataset, check_widths, labelled
 from jgen._data.rows.base import Kernel, Rows, kernel, merge_totals
 from jgen._data.rows.host import HostRows
-from jgen._families.contract import Family, Method
+from jgen._families.contract import Family, Method, Widths
 from jgen._generative import by_class
 from jgen._generative.bayes import BayesRule, ClassPrior
 from jgen._generative.digits import summarize_traced, with_enough_digits
@@ -177,7 +177,14 @@ def classifier_of(
             raise diagnosis.no_weight()
         diagnosis.raise_for_estimate(rule.family, faults)
         raise NoEstimateError(f"A hyperparameter is not finite in {summary.dtype}, or class_prior has no mode.")
-    return Classifier(rule, summary, class_prior, method, summary.widths)
+    return _blank_classifier(method, summary.widths).unflatten([rule, summary, class_prior])
+
+
+@lru_cache(64)
+def _blank_classifier(method: Method, widths: Widths) -> Any:
+    """Filling in a pytree skips Equinox's constructor, which is a fifth of a small fit."""
+    leaf: Any = 0
+    return jax.tree.structure(Classifier(leaf, leaf, leaf, method, widths))
 
 
 def checked_options(method: Method, class_prior: Any, num_classes: int) -> ClassPrior:

@@ -104,4 +104,6 @@ class CategoricalNB(Discrete):
 
 def _resized(summary: Summary, levels: tuple[int, ...]) -> Summary:
     """The summary with empty levels added or removed, on the host so that nothing compiles."""
-    return replace(summary, statistics=jax.device_get(summary.statistics).resized(levels))
+    if summary.statistics.levels == levels:
+        return summary
+    return replace(summary, statistics=jax.tree.map(np.asarray, summary.statistics).resized(levels))

@@ -42,17 +42,19 @@ class LevelCounts(Statistic):
     def resized(self, sizes: Levels) -> "LevelCounts":
         if sizes == self.levels:
             return self
-        codes = [
-            np.where(np.arange(new) < old, np.arange(new), -1) for old, new in zip(self.levels, sizes, strict=True)
-        ]
-        return self.take_levels(np.arange(len(sizes)), codes)
+        columns = np.repeat(np.arange(len(sizes)), sizes)
+        codes = np.arange(len(columns)) - np.array(starts(sizes))[columns]
+        return self._taken(columns, np.where(codes < np.array(self.levels)[columns], codes, -1), sizes)
 
-    def take_levels(self, columns: Array | np.ndarray, codes: Sequence[Array | np.ndarray]) -> "LevelCounts":
+    def take_levels(self, columns: Int[Array, " d"], codes: Sequence[Int[Array, " _"]]) -> "LevelCounts":
         """These `columns`, with these `codes` of each. The code −1 is a level that was never seen."""
-        xp, sizes = columns.__array_namespace__(), tuple(map(len, codes))
-        firsts = xp.asarray(starts(self.levels), dtype=columns.dtype)[columns][np.repeat(range(len(sizes)), sizes)]
-        flat = xp.concatenate(codes).astype(columns.dtype)
-        return LevelCounts(take(self.counts, xp.where(flat < 0, -1, firsts + flat), 1), sizes)
+        sizes = tuple(map(len, codes))
+        return self._taken(columns[np.repeat(range(len(sizes)), sizes)], jnp.concatenate(codes), sizes)
+
+    def _taken(self, columns: Array | np.ndarray, codes: Array | np.ndarray, sizes: Levels) -> "LevelCounts":
+        xp = codes.__array_namespace__()
+        cells = xp.where(codes < 0, -1, xp.asarray(starts(self.levels), dtype=codes.dtype)[columns] + codes)
+        return LevelCounts(take(self.counts, cells, 1), sizes)
 
 
 def starts(levels: Levels) -> list[int]:
