@@ -134,3 +134,15 @@ def test_a_density_brings_its_own_capabilities():
         assert_allclose(predict(holes), plain.predict_proba(holes), atol=1e-5)
     with pytest.raises(jgen.DataError, match=r"no one-pass summary of missing cells\.$"):
         jgen.fit(Handmade(TIED), holes, Y)
+
+
+def test_a_wrapper_draws_with_the_sample_that_it_overrides():
+    class Rounded(jgen.WrappedDensity):
+        def sample(self, key, labels):
+            return jnp.round(self.density.sample(key, labels))
+
+    class Rounding(jgen.Wrapper):
+        def wrap(self, density):
+            return Rounded(density)
+
+    assert_allclose(jgen.fit(Rounding(TIED), X, Y).sample(KEY, Y), np.round(jgen.fit(TIED, X, Y).sample(KEY, Y)))

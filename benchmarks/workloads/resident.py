@@ -16,7 +16,7 @@ from benchmarks.backends import Torch
 from benchmarks.baselines import Baseline
 from benchmarks.case import Case, Figures
 from benchmarks.contenders import Contender
-from benchmarks.problem import Problem, shared_problem
+from benchmarks.problem import GAUSSIANS, Problem, shared_problem
 from benchmarks.timing import timed
 
 _SAME_ACCURACY = 1e-4
@@ -43,10 +43,14 @@ def build(operation: str, share: float = 0, host_ratio: float = 0, under: float 
             goals[f"{host_ratio}× scikit-learn"] = ratio >= host_ratio
         return Figures(values, ", ".join(goals), all(goals.values()) if goals else None)
 
+    beside = [replace(contenders.core(problem), name="from the host").side(problem, operation)]
+    if operation == "fit" and problem.model in GAUSSIANS:
+        default = replace(contenders.default_prior(problem), place=contenders.on_device(problem).place)
+        beside.append(replace(default.side(problem, operation), answer=None))
     return Case(
         ours=[replace(contenders.on_device(problem), name="jgen").side(problem, operation)],
         peers=[peer.side(problem, operation) for peer in _torch_peers(problem, operation)],
-        beside=[replace(contenders.core(problem), name="from the host").side(problem, operation)],
+        beside=beside,
         reference=problem.expected,
         peer_tolerance=_SAME_ACCURACY,
         threaded=False,

@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import jax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jgen._families.contract import Density, Family, Input, LeftOut, Method, changed
@@ -34,9 +35,11 @@ class WrappedDensity(Density):
         return self.density.log_likelihood(x, relative=relative)
 
     def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> PyTree:
-        return self.sample_of_lengths(key, labels, None, 0)
+        return self.density.sample(key, labels)
 
     def sample_of_lengths(self, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: PyTree, longest: int) -> PyTree:
+        if not jax.tree.leaves(lengths):
+            return self.sample(key, labels)
         return self.density.sample_of_lengths(key, labels, lengths, longest)
 
     def marginal(self) -> Density:

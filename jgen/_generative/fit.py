@@ -10,8 +10,7 @@ from jgen._data.dataset import Dataset
 from jgen._data.holes import has_missing
 from jgen._families.contract import Family, Method
 from jgen._generative.bayes import ClassPrior
-from jgen._generative.digits import summary_kernel
-from jgen._generative.estimating import asks_for_care, estimate_once
+from jgen._generative.care import asks_for_care, estimate_once, summary_kernel
 from jgen._generative.incomplete import expected_summary
 from jgen._generative.model import Classifier
 from jgen._generative.pipeline import checked_options, classifier_of, estimate_checked, reduce_data, training_data

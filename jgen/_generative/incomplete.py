@@ -19,9 +19,10 @@ from jgen._data.rows.host import HostRows
 from jgen._data.rows.workers import one_blas_thread
 from jgen._families.contract import Family, Method
 from jgen._generative.bayes import BayesRule
-from jgen._generative.digits import summarize_traced
+from jgen._generative.care import summarize_traced
 from jgen._generative.em import Goal, quickly_first, run_em
 from jgen._generative.pipeline import (
+    check_same_kind,
     check_summary,
     checked_options,
     merge,
@@ -67,9 +68,10 @@ def summarize_incomplete(
 
     observed = one_pass(family.skipping())
     with precision_of(observed.dtype), one_blas_thread():
-        start, faults = _first_guess(
-            family, *(with_common_classes(observed, earlier) if earlier else (observed, None)), method
-        )
+        if earlier is not None:
+            check_same_kind(earlier, observed)
+            observed, earlier = with_common_classes(observed, earlier)
+        start, faults = _first_guess(family, observed, earlier, method)
         if not transforming():
             diagnosis.raise_for_estimate(family, diagnosis.FaultPlaces.of(faults).unpacked())
         tolerance = jnp.finfo(start.dtype).eps ** 0.5 / 4

@@ -19,8 +19,7 @@ from jgen._data.rows.host import HostRows
 from jgen._families.contract import Family, Method, Widths
 from jgen._generative import by_class
 from jgen._generative.bayes import BayesRule, ClassPrior
-from jgen._generative.digits import summarize_traced, with_enough_digits
-from jgen._generative.estimating import asks_for_care, estimate_once
+from jgen._generative.care import asks_for_care, estimate_once, summarize_traced, with_enough_digits
 from jgen._generative.model import Classifier
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative, require, transforming
@@ -234,10 +233,14 @@ def _with_classes(summary: Summary, num_classes: int) -> Summary:
     return summary.take_classes(np.where(classes < summary.num_classes, classes, -1))  # type: ignore[arg-type]
 
 
-def _check_mergeable(a: Summary, b: Summary) -> None:
+def check_same_kind(a: Summary, b: Summary) -> None:
     if a.kind != b.kind or a.dtype != b.dtype:
         raise ValueError(f"A summary of a {a.kind} in {a.dtype} cannot merge with one of a {b.kind} in {b.dtype}.")
     check_widths(b.widths, a.widths, "the first summary")
+
+
+def _check_mergeable(a: Summary, b: Summary) -> None:
+    check_same_kind(a, b)
     nodes = _nodes(a), _nodes(b)
     if list(map(_form, nodes[0])) != list(map(_form, nodes[1])):
         raise ValueError(f"These {a.kind} summaries differ in covariance type, num_states or order, and cannot merge.")

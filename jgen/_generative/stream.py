@@ -16,7 +16,7 @@ from jgen._data.streams.checkpoint import Checkpoint, checksum
 from jgen._data.streams.one_pass import CheckedPass, block_of
 from jgen._families.contract import Family
 from jgen._generative import by_class
-from jgen._generative.digits import with_enough_digits
+from jgen._generative.care import with_enough_digits
 from jgen._generative.pipeline import check_family, check_summary, merge
 from jgen._generative.summary import Summary
 

@@ -16,7 +16,7 @@ from jgen._data.dataset import Dataset
 from jgen._data.rows.workers import promptly
 from jgen._families.contract import Family, Method
 from jgen._generative import scores
-from jgen._generative.digits import needs_care
+from jgen._generative.care import needs_care
 from jgen._generative.fit import Draft, fit_draft
 from jgen._generative.pipeline import check_summary, merge, training_data
 from jgen._generative.summary import Summary

@@ -128,3 +128,10 @@ def test_gradients_through_em_match_finite_differences(x64):
     dx, dw, h = rng.normal(size=holed.shape), rng.normal(size=60), 1e-4
     slope = (loss(holed + h * dx, weights + h * dw) - loss(holed - h * dx, weights - h * dw)) / (2 * h)
     assert_allclose((gradients[0] * dx).sum() + gradients[1] @ dw, slope, rtol=1e-4)
+
+
+def test_an_earlier_summary_of_other_columns_is_refused():
+    x, y, family = np.random.default_rng(0).normal(size=(12, 3)), np.arange(12) % 2, jgen.Gaussian("tied")
+    earlier = jgen.summarize(family, x[:, :2], y)
+    with pytest.raises(jgen.DataError, match="has 3 columns, but the first summary has 2"):
+        jgen.summarize_incomplete(family, lambda stand_in: jgen.summarize(stand_in, x, y), earlier=earlier)

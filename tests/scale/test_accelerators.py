@@ -11,7 +11,7 @@ from jax import lax
 
 import jgen
 from jgen._numerics import linalg
-from jgen._numerics.platform import dealing, kernels, products
+from jgen._numerics.platform import dealing, kernels, products, sizes
 from jgen._numerics.wide import widen
 from tests.scale.cases import CLASSES, every_family, every_input, gaussian_rows
 
@@ -105,7 +105,10 @@ def grouped():
     return groups, weights, np.eye(5)[groups, :4].T * weights
 
 
-def test_group_sums(run, grouped):
+@pytest.mark.parametrize("limit", ["_FEW_COMPARISONS", "FEW_GROUPS", None], ids=["tiles", "many groups", "few rows"])
+def test_group_sums(run, grouped, monkeypatch, limit):
+    if limit:
+        monkeypatch.setattr(dealing, limit, 2)
     groups, weights, shares = grouped
     junk = np.where((groups == 4)[:, None], np.float32("inf"), X)
     np.testing.assert_allclose(run(lambda *a: kernels.group_sum(*a, 4), junk, groups, weights), shares @ X, rtol=2e-6)
@@ -141,3 +144,18 @@ def test_whitening_a_stack_of_wide_matrices(run):
     covariances = rows @ rows.mT / 400
     found = run(linalg.whiten, covariances, np.ones(128, bool))
     np.testing.assert_allclose(found.matrix, np.linalg.inv(np.linalg.cholesky(covariances)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "cells", [1, dealing.STEP_CELLS // 3, dealing.STEP_CELLS], ids=["one step", "uneven", "singly"]
+)
+def test_a_stack_taken_in_steps(run, cells):
+    np.testing.assert_array_equal(run(lambda stack: kernels.in_turn(jnp.square, stack, cells), X[:7]), X[:7] ** 2)
+
+
+def test_rows_on_an_accelerator_form_few_equal_blocks(monkeypatch):
+    monkeypatch.setattr(sizes, "accelerator_cells", lambda: 60 * 2**30 // 4)
+    assert sizes.resident_block_rows(4_000_000, 64, 64 * 74) == 4_000_000
+    assert sizes.resident_block_rows(6_000_001, 64, 64 * 74) == 3_000_001
+    # A summary as large as its rows is written once.
+    assert sizes.resident_block_rows(1_280_000, 768, 1000 * 768**2) == 1_280_000

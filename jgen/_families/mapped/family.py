@@ -48,6 +48,9 @@ class MappedDensity(WrappedDensity):
     def project(self, x: PyTree, *arguments: object) -> Float[Array, "n r"]:
         return super().__getattr__("project")(_applied(self.forward, x), *arguments)
 
+    def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> PyTree:
+        return self._undone(self.density.sample(key, labels))
+
     def sample_of_lengths(self, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: PyTree, longest: int) -> PyTree:
         return self._undone(self.density.sample_of_lengths(key, labels, lengths, longest))
 

@@ -15,7 +15,7 @@ from jgen._data.dataset import Dataset, unlabelled
 from jgen._data.rows.base import Kernel, fold, run_block
 from jgen._data.rows.sources import Dense, Source
 from jgen._data.rows.workers import MOST_WORKERS, in_order
-from jgen._generative.digits import with_enough_digits
+from jgen._generative.care import with_enough_digits
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import is_traced, transforming
 from jgen._numerics.platform.sizes import block_rows, round_up
