@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 import jgen
 from jgen._data.rows import base as rows
 from jgen._data.rows import host
+from jgen._numerics.platform import sizes
 from tests.scale.cases import CLASSES, assert_moments, assert_same_summary, every_family, every_input, gaussian_rows
 
 TIED = jgen.Gaussian("tied")
@@ -159,7 +160,7 @@ def test_summaries_merge_over_a_named_axis_of_shard_map(soft):
 
 
 def test_long_shards_and_distant_means_in_shard_map(monkeypatch):
-    monkeypatch.setattr(rows, "_CPU_BLOCK", 128)
+    monkeypatch.setattr(sizes, "_CPU_BLOCK", 128)
     mesh = Mesh(jax.devices(), "rows")
 
     @jax.jit
