@@ -55,7 +55,7 @@ def room_for_programs(compilations):
         gc.collect()
 
 
-@pytest.fixture(params=[np.float32, np.float64], ids=["float32", "float64"])
+@pytest.fixture(params=[np.float32, pytest.param(np.float64, marks=pytest.mark.exhaustive)], ids=["float32", "float64"])
 def dtype(request):
     """Runs a test in each precision, with x64 on for float64 alone."""
     with jax.enable_x64(request.param is np.float64):

@@ -13,6 +13,8 @@ from benchmarks.machine import Ceilings
 from benchmarks.problem import Problem
 from benchmarks.workloads import logistic
 
+pytestmark = pytest.mark.exhaustive
+
 
 def run(name, folder, *options):
     status = main([str(name), "--toy", "--out", str(folder), *options])
@@ -20,7 +22,6 @@ def run(name, folder, *options):
     return status, {row["name"]: row for row in json.loads(path.read_text(encoding="utf-8"))["rows"]}
 
 
-@pytest.mark.exhaustive
 def test_the_gpu_rows_run_and_agree_with_the_reference(tmp_path):
     status, rows = run(gpu.CONFIG, tmp_path)
     assert [name for name, row in rows.items() if not row.get("correct")] == []
@@ -35,14 +36,12 @@ def test_the_gpu_command_starts_no_row_late_and_stops_at_its_limit(tmp_path, cap
     assert "Stopped" in capfd.readouterr().err
 
 
-@pytest.mark.exhaustive
 def test_the_gpu_rows_refuse_a_cpu_at_full_size(tmp_path, capsys):
     with pytest.raises(SystemExit):
         main([str(gpu.CONFIG), "--out", str(tmp_path)])
     assert "needs an accelerator" in capsys.readouterr().err
 
 
-@pytest.mark.exhaustive
 def test_the_speed_rows_run_and_agree_with_the_reference(tmp_path, monkeypatch):
     monkeypatch.delenv("JGEN_DATA", raising=False)
     status, rows = run("configs/bench-speed.toml", tmp_path)

@@ -104,6 +104,7 @@ def test_the_model_says_which_strength_it_used():
     assert jgen.fit(jgen.Gaussian("tied"), x, y, method="ml").density.strength is None
 
 
+@pytest.mark.exhaustive
 def test_gradients_hold_where_the_target_gives_way(x64):
     rng, y = np.random.default_rng(0), np.arange(120) % 6
     x, direction = rng.normal(size=(2, 120, 3))

@@ -41,7 +41,7 @@ def public_objects():
         yield from (pytest.param(item, id=name) for name, item in found.items() if callable(item))
 
 
-@pytest.mark.parametrize("item", public_objects())
+@pytest.mark.parametrize("item", list(public_objects()))
 def test_a_public_docstring_lists_its_arguments_and_gives_an_example(item):
     assert ">>> " in item.__doc__
     if not (inspect.isclass(item) and issubclass(item, Warning | enum.Enum)):

@@ -267,6 +267,7 @@ def test_a_tied_model_is_linear_and_projects_like_scikit_learn(x64, blobs):
 
 
 @pytest.mark.parametrize(("covariance", "columns"), [("tied", 40), ("full", 40), ("diag", 40), ("full", 260)])
+@pytest.mark.exhaustive
 def test_many_blocks_match_float64(covariance, columns):
     """Sorted, skewed classes far from the origin. At 260 columns classes are summarized one at a time."""
     rng = np.random.default_rng(0)

@@ -173,6 +173,7 @@ def test_a_dropped_column_stands_in_for_the_one_it_follows(covariance, lacking):
 
 @correlated
 @pytest.mark.parametrize("make", [temperatures, start_and_end])
+@pytest.mark.exhaustive
 def test_em_keeps_what_nearly_dependent_columns_say(covariance, make):
     (x, y), (queries, labels) = make(0), make(1)
     x, queries = x.astype(np.float32), queries.astype(np.float32)

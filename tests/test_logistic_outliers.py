@@ -17,7 +17,7 @@ import jgen.sklearn
 from jgen._logistic import finishing
 from tests.logistic_reference import ROWS, SPOILERS, draw, log_loss, optimum, penalty_of, sentinel_rows
 
-pytestmark = pytest.mark.filterwarnings("error::jgen.ConvergenceWarning")
+pytestmark = [pytest.mark.exhaustive, pytest.mark.filterwarnings("error::jgen.ConvergenceWarning")]
 
 PENALTIES = {"l2": {"l2": 1.0, "l1": 0.0}, "none": {"l2": 0.0, "l1": 0.0}, "l1": {"l2": 0.0, "l1": 1.0}}
 # What `converged` promises of the objective.
@@ -197,7 +197,6 @@ def test_partial_separation_of_four_classes(kind):
 
 
 @pytest.mark.parametrize(("dtype", "classes"), [("float32", 2), ("float32", 4), ("float64", 2)])
-@pytest.mark.exhaustive
 def test_spoiled_problems_reach_the_optimum_or_say_so(dtype, classes):
     """Only sentinels can put the optimum out of float32's reach: weights must cancel on rows of several classes."""
     failures = 0

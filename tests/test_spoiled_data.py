@@ -6,6 +6,8 @@ import pytest
 import jgen
 from tests.gaussian_reference import log_loss, reference_log_proba
 
+pytestmark = pytest.mark.exhaustive
+
 ROWS, COLUMNS, CLASSES = 3600, 7, 3
 
 

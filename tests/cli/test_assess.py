@@ -63,6 +63,7 @@ def test_compare_learns_each_folds_words_from_its_training_rows(cli, mixed):
     assert "naive-bayes" in Path("c.svg").read_text()
 
 
+@pytest.mark.exhaustive
 def test_the_digits_comparison(cli):
     lines = [line.split() for line in cli("compare", CONFIGS / "digits.toml", "--folds", 2).out.splitlines()]
     assert lines[0][0] == "2-fold"

@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import jgen
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = [pytest.mark.exhaustive, pytest.mark.usefixtures("x64")]
 
 
 def codes(frame):

@@ -104,6 +104,7 @@ def test_errors_name_the_cause():
         jgen.fit(family, bad, Y, method="ml")
 
 
+@pytest.mark.exhaustive
 def test_vmap_agrees_with_eager_for_complete_and_incomplete_members():
     family, tables = jgen.Gaussian("tied"), np.stack([X, HOLED])
 

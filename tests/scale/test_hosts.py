@@ -12,6 +12,8 @@ from sklearn.linear_model import LogisticRegression
 from tests.scale.cases import assert_identical, assert_moments
 from tests.scale.host import job_rows
 
+pytestmark = pytest.mark.exhaustive
+
 X, Y, CODES = job_rows()
 
 

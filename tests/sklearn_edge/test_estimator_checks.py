@@ -1,9 +1,12 @@
 """scikit-learn's own conformance checks."""
 
 import numpy as np
+import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jgen.sklearn
+
+pytestmark = pytest.mark.exhaustive
 
 ESTIMATORS = [getattr(jgen.sklearn, name)() for name in jgen.sklearn.__all__ if name != "MarkovClassifier"]
 
