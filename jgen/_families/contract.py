@@ -2,6 +2,7 @@
 
 import abc
 import enum
+from collections.abc import Hashable, Sequence
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import equinox as eqx
@@ -192,6 +193,26 @@ class Family(Reader, Generic[Statistics, Fitted]):
 
     def sized(self, largest: PyTree) -> Self:
         """The family with its open sizes set from the `largest` codes."""
+        return self
+
+    # Learning from a sample of the rows, before any are summarized.
+
+    def sample_size(self, num_classes: int) -> int:
+        """How many rows `learned` should see, or 0 if there is nothing left to learn."""
+        return 0
+
+    def learned(self, x: PyTree, members: Members, key: PRNGKeyArray) -> Self:
+        """The family with whatever it takes from the data fixed, from a random sample `x` of all the rows."""
+        return self
+
+    # Settings that `fit_calibrated` chooses from held-out scores. None of them changes the summary.
+
+    def open_settings(self) -> dict[Hashable, Sequence[Any]]:
+        """The values to try for each setting that the user has left open. The search starts from the first."""
+        return {}
+
+    def with_settings(self, chosen: dict[Hashable, Any]) -> Self:
+        """The family with a value for each of its `open_settings`. Other values should not recompile."""
         return self
 
     # A quicker version, for ordinary rows.

@@ -1,5 +1,6 @@
 """Families and densities that hand every question to one inside them."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import jax
@@ -122,6 +123,18 @@ class Wrapper(Family[PyTree, WrappedDensity]):
 
     def sized(self, largest: PyTree) -> Self:
         return changed(self, family=self.family.sized(largest))
+
+    def sample_size(self, num_classes: int) -> int:
+        return self.family.sample_size(num_classes)
+
+    def learned(self, x: PyTree, members: Members, key: PRNGKeyArray) -> Self:
+        return changed(self, family=self.family.learned(x, members, key))
+
+    def open_settings(self) -> dict[Hashable, Sequence[Any]]:
+        return self.family.open_settings()
+
+    def with_settings(self, chosen: dict[Hashable, Any]) -> Self:
+        return changed(self, family=self.family.with_settings(chosen))
 
     def quick(self) -> Self:
         return self if (quick := self.family.quick()) is self.family else changed(self, family=quick)

@@ -3,7 +3,7 @@
 log p(x | c) = Σ over parts of log p(x[part] | c)
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -112,6 +112,21 @@ class Product(Family[Parts, ProductDensity]):
 
     def sized(self, largest: Parts) -> "Product":
         return Product(_ask(self.parts, "sized", largest))
+
+    def sample_size(self, num_classes: int) -> int:
+        return max(_ask(self.parts, "sample_size", num_classes).values())
+
+    def learned(self, x: Parts, members: Members, key: PRNGKeyArray) -> "Product":
+        return Product(_ask(self.parts, "learned", x, members, key))
+
+    def open_settings(self) -> dict[Hashable, Sequence[Any]]:
+        by_part = _ask(self.parts, "open_settings")
+        return {(name, setting): values for name, part in by_part.items() for setting, values in part.items()}
+
+    def with_settings(self, chosen: dict[Hashable, Any]) -> "Product":
+        by_part = _ask(self.parts, "open_settings")
+        values = {name: {setting: chosen[name, setting] for setting in part} for name, part in by_part.items()}
+        return Product(_ask(self.parts, "with_settings", values))
 
     def quick(self) -> "Product":
         parts = _ask(self.parts, "quick")

@@ -79,3 +79,19 @@ __all__ = [
     "update",
     "with_class_prior",
 ]
+from jgen._api import calibration  # noqa: E402
+from jgen._api.calibration import *  # noqa: E402, F403
+
+__all__ += calibration.__all__
+from jgen._api import gaussian  # noqa: E402
+from jgen._api.gaussian import *  # noqa: E402, F403
+
+__all__ += gaussian.__all__
+from jgen._api import mixtures  # noqa: E402
+from jgen._api.mixtures import *  # noqa: E402, F403
+
+__all__ += mixtures.__all__
+from jgen._api import learned  # noqa: E402
+from jgen._api.learned import *  # noqa: E402, F403
+
+__all__ += learned.__all__

@@ -1,0 +1,3 @@
+"""More public names of `jgen`."""
+
+__all__: list[str] = []
