@@ -1,3 +1,5 @@
 """More public names of `jgen`."""
 
-__all__: list[str] = []
+from jgen._generative.learning import learn, learn_stream
+
+__all__ = ["learn", "learn_stream"]

@@ -130,6 +130,9 @@ class Wrapper(Family[PyTree, WrappedDensity]):
     def learned(self, x: PyTree, members: Members, key: PRNGKeyArray) -> Self:
         return changed(self, family=self.family.learned(x, members, key))
 
+    def recalled(self, statistics: PyTree) -> Self:
+        return changed(self, family=self.family.recalled(statistics))
+
     def open_settings(self) -> dict[Hashable, Sequence[Any]]:
         return self.family.open_settings()
 

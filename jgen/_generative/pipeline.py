@@ -16,14 +16,17 @@ from jgen._data import diagnosis, hosts
 from jgen._data.dataset import Dataset, check_widths, labelled
 from jgen._data.rows.base import Kernel, Rows, kernel, merge_totals
 from jgen._data.rows.host import HostRows
+from jgen._data.streams.checkpoint import checksum
 from jgen._families.contract import Family, Method, Widths
 from jgen._generative import by_class
 from jgen._generative.bayes import BayesRule, ClassPrior
 from jgen._generative.care import asks_for_care, estimate_once, summarize_traced, with_enough_digits
+from jgen._generative.learning import check_family, learned_from, recalled, sized_for
 from jgen._generative.model import Classifier
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative, require, transforming
 from jgen._numerics.errors import DataError, NoEstimateError
+from jgen._numerics.learned import Learned, learned_in
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.platform.sizes import accelerator_cells
 from jgen._numerics.statistics import Setting, all_finite, is_node
@@ -108,11 +111,10 @@ def estimate(
 def training_data(
     family: Family, x: PyTree, y: ArrayLike, weights: ArrayLike | None, num_classes: int | None
 ) -> Dataset:
-    """The checked data. Its reader is `family`, with any open sizes read from the rows."""
+    """The checked data. Its reader is `family`, with what it learns and its open sizes read from the rows."""
     check_family(family)
     data = labelled(family, x, y, weights, num_classes)
-    if (largest := data.largest_codes(family)) is not None:
-        data.reader = family.sized(largest)
+    data.reader = sized_for(learned_from(family, data), data)
     return data
 
 
@@ -160,6 +162,7 @@ def estimate_checked(
     family: Family, summary: Summary, method: Method, class_prior: ClassPrior, data: Dataset | None = None
 ) -> Classifier:
     """Concrete values try the quick estimate first. If the summary is NaN, `data` is searched for the cause."""
+    family = recalled(family, summary)
     rule, faults = estimate_once(family, summary, method, class_prior, quick=not transforming())
     if faults is not None and asks_for_care(family, summary, faults):
         rule, faults = estimate_once(family, summary, method, class_prior, quick=False)
@@ -176,6 +179,8 @@ def classifier_of(
             raise diagnosis.no_weight()
         diagnosis.raise_for_estimate(rule.family, faults)
         raise NoEstimateError(f"A hyperparameter is not finite in {summary.dtype}, or class_prior has no mode.")
+    if (family := recalled(rule.family, summary)) is not rule.family:
+        rule = replace(rule, family=family)
     return _blank_classifier(method, summary.widths).unflatten([rule, summary, class_prior])
 
 
@@ -201,17 +206,14 @@ def checked_options(method: Method, class_prior: Any, num_classes: int) -> Class
     return values / total
 
 
-def check_family(family: object) -> None:
-    if not isinstance(family, Family):
-        raise TypeError(f'The first argument must be a family, such as jgen.Gaussian("tied"), not {family!r:.60}.')
-
-
 def _merge_hosts(summary: Summary) -> Summary:
     if transforming():
         raise ValueError("across_hosts cannot be used under a transformation. Use axis_name, or sharded arrays.")
     hosts.check_same(str((summary.kind, summary.widths)), "family and columns")
     summary = _with_classes(summary, int(hosts.gathered(summary.num_classes).max()))
     summary = replace(summary, statistics=hosts.with_common_sizes(summary.statistics))
+    learned = jax.tree.leaves(learned_in(summary.statistics))
+    hosts.check_same(str(checksum(map(np.atleast_1d, learned))), "learned family, as from jgen.learn on the same rows")
     hosts.check_same_form(summary)
     hosts.check_same(
         str([np.asarray(setting.most).tolist() for setting in _nodes(summary) if type(setting) is Setting]),
@@ -241,6 +243,13 @@ def check_same_kind(a: Summary, b: Summary) -> None:
 
 def _check_mergeable(a: Summary, b: Summary) -> None:
     check_same_kind(a, b)
+    learned = learned_in(a.statistics), learned_in(b.statistics)
+    if len(learned[0]) != len(learned[1]) or not all(map(Learned.allows, *learned)):
+        raise ValueError(
+            f"These {a.kind} summaries cannot merge, as their bins, maps or components were learned apart. "
+            "Learn them once, by family = jgen.learn(family, x, y) or as a fitted model's family, "
+            "and make every summary with that."
+        )
     nodes = _nodes(a), _nodes(b)
     if list(map(_form, nodes[0])) != list(map(_form, nodes[1])):
         raise ValueError(f"These {a.kind} summaries differ in covariance type, num_states or order, and cannot merge.")

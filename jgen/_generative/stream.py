@@ -1,7 +1,7 @@
 """`summarize_stream`: the summary of more rows than fit in memory."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,8 @@ from jgen._data.streams.one_pass import CheckedPass, block_of
 from jgen._families.contract import Family
 from jgen._generative import by_class
 from jgen._generative.care import with_enough_digits
-from jgen._generative.pipeline import check_family, check_summary, merge
+from jgen._generative.learning import check_family, learn_stream
+from jgen._generative.pipeline import check_summary, merge
 from jgen._generative.summary import Summary
 
 
@@ -33,7 +34,8 @@ def summarize_stream(
 ) -> Summary:
     """The summary of batches `(x, y)` or `(x, y, weights)` of any sizes, in constant memory.
 
-    A bad batch raises a `BatchError` that holds the summary of those before it.
+    A bad batch raises a `BatchError` that holds the summary of those before it. A family that learns from a sample
+    reads the batches twice, so it needs a list or the like. For an iterator, call `learn_stream` first.
 
     Arguments:
 
@@ -51,7 +53,7 @@ def summarize_stream(
     [3.0, 3.0]
     """
     check_family(family)
-    plan = Batches(family, num_classes)
+    plan = Batches(family := _learned(family, batches, num_classes, across_hosts), num_classes)
 
     def summarize(data: Dataset) -> Summary:
         return with_enough_digits(data.family, data.num_classes, partial(reduce, data))
@@ -72,6 +74,23 @@ def summarize_stream(
     summary = merge(summary, across_hosts=across_hosts)
     check_summary(summary, None)
     return summary
+
+
+def _learned(family: Family, batches: Iterable[Any], num_classes: int, across_hosts: bool) -> Family:
+    if not family.sample_size(num_classes):
+        return family
+    if across_hosts:
+        raise ValueError(
+            f"{family.kind()} learns from a sample of the rows, and each host would draw another. "
+            "Give every host the result of jgen.learn(family, x, y) on the same rows."
+        )
+    if isinstance(batches, Iterator):
+        raise ValueError(
+            f"{family.kind()} learns from a sample of all the rows before it summarizes any, but an iterator can be "
+            "read only once. Pass a list, or first call family = jgen.learn_stream(family, batches, num_classes=k) on "
+            "a second iterator. If there is none, call family = jgen.learn(family, x, y) on some typical rows."
+        )
+    return learn_stream(family, batches, num_classes=num_classes)
 
 
 def _job(family: Family, plan: Batches) -> dict[str, Any]:

@@ -103,18 +103,22 @@ class Batches:
         if group:
             yield group
 
-    def _checked(self, batches: Iterable[Any]) -> Iterator[Piece]:
+    def datasets(self, batches: Iterable[Any]) -> Iterator[Dataset]:
+        """The checked batches as they come, for a pass that needs no blocks."""
+        return (piece.data for piece in self._checked(batches, planning=False))
+
+    def _checked(self, batches: Iterable[Any], planning: bool = True) -> Iterator[Piece]:
         first_row = 0
         for number, batch in enumerate(batches):
             try:
-                data = self._read(batch)
+                data = self._read(batch, planning)
             except ValueError as error:
                 raise BatchError.of(error, number, first_row) from None
             if data is not None:
                 yield Piece(data, number, first_row, 0)
                 first_row += data.num_rows
 
-    def _read(self, batch: Any) -> Dataset | None:
+    def _read(self, batch: Any, planning: bool) -> Dataset | None:
         if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
             found = f"has {len(batch)} items" if isinstance(batch, tuple | list) else f"is a {type(batch).__name__}"
             raise DataError(f"a batch must be (x, y) or (x, y, weights), but this one {found}.")
@@ -124,6 +128,9 @@ class Batches:
         data = labelled(self.reader, x, y, weights, self.num_classes, self.first.dtype if self.first else None)
         if self.first is not None:
             check_widths(data.widths, self.first.widths, "the first batch")
+        if not planning:
+            self.first = self.first or data.copy(0, 1)
+            return data
         if self._open_ended:
             self._grow(data)
         if self.first is None:

@@ -117,7 +117,13 @@ class Product(Family[Parts, ProductDensity]):
         return max(_ask(self.parts, "sample_size", num_classes).values())
 
     def learned(self, x: Parts, members: Members, key: PRNGKeyArray) -> "Product":
-        return Product(_ask(self.parts, "learned", x, members, key))
+        return Product(self.parts | _ask(self._learning(), "learned", x, members, key))
+
+    def recalled(self, statistics: Parts) -> "Product":
+        return Product(self.parts | _ask(self._learning(), "recalled", statistics))
+
+    def _learning(self) -> dict[str, Family]:
+        return {name: part for name, part in self.parts.items() if part.sample_size(1)}
 
     def open_settings(self) -> dict[Hashable, Sequence[Any]]:
         by_part = _ask(self.parts, "open_settings")
