@@ -4,8 +4,9 @@ With scatter S and n degrees of freedom, the posterior mean is (S + m T) / (n + 
 Where that would move a variance further from the sample's than sampling error allows, T gives way.
 """
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +23,17 @@ from jgen._families.gaussian.shrinkage import (
     tail_ratio,
 )
 from jgen._numerics.columns import ColumnSummary, pooled_scatter
+from jgen._numerics.control import most_in_batch
 from jgen._numerics.linalg import diagonal, whiten_firmly
 from jgen._numerics.moments import Moments
 from jgen._numerics.special import divide
 from jgen.conjugate import _wishart
+
+if TYPE_CHECKING:
+    from jgen._families.gaussian.family import Gaussian
+
+# A column whose variance is this far below the mean, as a log-ratio, has no say under a spherical target.
+_NEGLIGIBLE = 25
 
 
 class Tuned(NamedTuple):
@@ -37,39 +45,67 @@ class Tuned(NamedTuple):
 
 
 def tuned(
-    data: Moments,
-    columns: ColumnSummary,
-    kept: Bool[Array, " d"],
-    rounding: Array,
-    strength: Array | None,
-    spherical: bool,
-    quick: bool,
+    family: "Gaussian", data: Moments, columns: ColumnSummary, kept: Bool[Array, " d"], rounding: Array, scale: Array
 ) -> Tuned:
     """The prior for `data`. A given `strength` is taken at its word, and its target does not give way."""
+    spherical, quick = family.spherical, family.is_quick
     count = jnp.broadcast_to(data.count.value, data.mean.shape)
     # Rows of small weights may add up to less than the one that a mean costs.
     rows = jnp.where(count == 1, 0, jnp.maximum(count - 1, count / 2)).sum(0)
     within = divide(data.squares.sum(0), rows)
     unit = jnp.where(within > 0, within, columns.variance)
+    if family.sphericity is not None and not spherical:
+        unit = _toward_mean(unit, kept, scale, family.sphericity)
     if data.layout == "diag":
-        return _for_variances(
-            data, _spherical_unit(within, unit, kept) if spherical else unit, kept, strength, spherical
-        )
+        unit = _spherical_unit(within, unit, kept) if spherical else unit
+        return _with_strength(family, data, lambda strength: _for_variances(data, unit, kept, strength, spherical))
 
     scatter, free = pooled_scatter(data)[None], free_rows(data.count.value[:, 0])
     target = Target(jnp.sqrt(unit)[None], kept, rounding)
-    if data.layout == "tied" and strength is not None:
-        return Tuned(flat_on_means(data, jnp.diag(strength * unit), strength), strength, jnp.array(False))
-    pooled_rows = free.sum(keepdims=True)
-    choice = by_evidence(scatter, pooled_rows, target, quick)
-    scale = prior_scale(scatter, pooled_rows, target, choice)[0]
-    if data.layout == "tied":
-        return Tuned(flat_on_means(data, scale, choice.strength), choice.strength, jnp.array(False))
 
-    pooled = (scatter[0] + scale) / (free.sum() + choice.strength)
-    if strength is not None:
-        return Tuned(flat_on_means(data, strength * pooled, strength), strength, jnp.array(False))
-    return _for_classes(data, pooled, kept, rounding, quick)
+    def for_pooled(strength: Array | None) -> tuple[Float[Array, "d d"], Float[Array, ""]]:
+        if strength is not None:
+            return jnp.diag(strength * unit), strength
+        pooled_rows = free.sum(keepdims=True)
+        choice = by_evidence(scatter, pooled_rows, target, quick)
+        return prior_scale(scatter, pooled_rows, target, choice)[0], choice.strength
+
+    def flat(scale: Array, strength: Array) -> Tuned:
+        return Tuned(flat_on_means(data, scale, strength), strength, jnp.array(False))
+
+    if data.layout == "tied":
+        return _with_strength(family, data, lambda strength: flat(*for_pooled(strength)))
+    added, rows = for_pooled(None)
+    pooled = (scatter[0] + added) / (free.sum() + rows)
+    return _with_strength(
+        family, data, lambda m: _for_classes(data, pooled, kept, rounding, quick) if m is None else flat(m * pooled, m)
+    )
+
+
+def _with_strength(family: "Gaussian", data: Moments, prior_for: Callable[[Array | None], Tuned]) -> Tuned:
+    """The prior for the family's strength. One program serves every `tried_strength`, the default's included."""
+    if (tried := family.tried_strength) is None:
+        return prior_for(family.strength)
+
+    def parts(strength: Array | None) -> tuple[Array, ...]:
+        belief, reported, doubtful = prior_for(strength)
+        shape = () if data.layout != "diag" else (len(data.squares), 1) if family.spherical else data.mean.shape
+        return belief.moments.scatter.high, jnp.broadcast_to(belief.strength, shape), reported, doubtful
+
+    given = parts(jnp.where(tried == 0, 1, tried))
+    scale, strength, *rest = lax.cond(
+        most_in_batch(tried == 0),
+        lambda: jax.tree.map(partial(jnp.where, tried == 0), parts(None), given),
+        lambda: given,
+    )
+    return Tuned(flat_on_means(data, scale, strength), *rest)
+
+
+def _toward_mean(unit: Float[Array, " d"], kept: Bool[Array, " d"], scale: Array, sphericity: Array) -> Array:
+    """At a `sphericity` of 1, the mean of the variances in the columns' own units. Logarithms keep those in range."""
+    sizes, counted = jnp.log(unit) - 2 * jnp.log(scale), kept | ~kept.any()
+    mean = jax.nn.logsumexp(sizes, where=counted) - jnp.log(counted.sum(dtype=unit.dtype))
+    return unit * jnp.exp(sphericity * jnp.where(kept, jnp.minimum(mean - sizes, _NEGLIGIBLE), 0))
 
 
 def _spherical_unit(within: Float[Array, " d"], unit: Float[Array, " d"], kept: Bool[Array, " d"]) -> Float[Array, ""]:

@@ -2,13 +2,13 @@
 
     log p(x | k) = −½ [(x − μₖ)ᵀ Σₖ⁻¹ (x − μₖ) + log det Σₖ + d log 2π]
 
-The predictive density is a Student-t, which depends on x through the same distance.
+The predictive density, and one with given tails, is a Student-t, which depends on x through the same distance.
 """
 
 import abc
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jgen._families.contract import Density, LeftOut
+from jgen._families.contract import Density, LeftOut, changed
 from jgen._families.gaussian.estimate import Estimate
 from jgen._families.left_out import trusted
 from jgen._numerics.moments import Moments
@@ -84,6 +84,10 @@ class GaussianDensity(Density):
     def means(self) -> Float[Array, "k d"]:
         with precision_of(self.scale.dtype):
             return self.locations.value / self.scale[..., None, :]
+
+    def with_tails(self, dof: Float[Array, ""], *, by_column: bool) -> Self:
+        """The Student-t of the same location and shape: one for each class, or for each of its columns."""
+        return changed(self, dof=jnp.broadcast_to(dof, self.locations.shape[: 2 if by_column else 1]))
 
     def scaled(self, x: Real) -> Real:
         """A dropped column becomes 0, as it could overflow. Called inside each branch, this copies no block."""

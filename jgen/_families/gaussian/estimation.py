@@ -120,9 +120,7 @@ def _examine(family: "Gaussian", statistics: ScaledMoments, method: Method, scal
 
 def _prior(family: "Gaussian", data: _Examined) -> Tuned:
     if family.prior is None:
-        return tuned(
-            data.moments, data.columns, data.kept, data.rounding, family.strength, family.spherical, family.is_quick
-        )
+        return tuned(family, data.moments, data.columns, data.kept, data.rounding, data.scale)
     given = prior.given(family.prior, data.moments, data.scale, family.spherical)
     return Tuned(given, family.prior.strength, jnp.array(False))
 

@@ -4,7 +4,7 @@
 into Σₖ, and `tied`, `full` and `diagonal` score rows with it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeVar, get_args
@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
 
 from jgen._families.contract import Family, Input, LeftOut, Method, changed
-from jgen._families.gaussian import doubts, estimation, evidence, expectation
+from jgen._families.gaussian import doubts, estimation, evidence, expectation, settings
 from jgen._families.gaussian.careful import summarize_carefully
 from jgen._families.gaussian.density import GaussianDensity
 from jgen._families.gaussian.marginals import CorrelatedDensity, Joint
@@ -47,6 +47,10 @@ class Gaussian(Family[ScaledMoments, Any]):
       The default prior always charges one.
     - `strength`: how many rows the default prior is worth. Left out, the evidence chooses, and
       `model.density.strength` says what.
+    - `target`: what the default prior shrinks toward. `"diag"`, the default, is each column's own variance.
+      `"spherical"` is the mean variance times I, for columns in one unit, such as embeddings.
+    - `tail_dof`: score and sample each class as a Student-t with these degrees of freedom, whose shape matrix is
+      the estimated covariance. Under `"diag"` each column is a Student-t of its own.
     - `prior`: a whole `NormalInverseWishart`, in place of the default.
     - `shrinkage` s, `shrinkage_target` t, `ridge` r: replace the estimate C with
       (1 − s) C + (s t + r) I, where t defaults to C's mean variance. These depend on the units.
@@ -64,6 +68,10 @@ class Gaussian(Family[ScaledMoments, Any]):
     shrinkage: Float[Array, ""] | None
     shrinkage_target: Float[Array, ""] | None
     ridge: Float[Array, ""] | None
+    tail_dof: Float[Array, ""] | None = None
+    sphericity: Float[Array, ""] | None = None
+    tried_strength: Float[Array, ""] | None = None
+    """The strength from `with_settings`, where 0 leaves the choice to the default prior."""
     is_quick: bool = eqx.field(static=True, default=False, repr=False)
 
     def __init__(
@@ -72,6 +80,8 @@ class Gaussian(Family[ScaledMoments, Any]):
         ddof: "ArrayLike" = 0,
         *,
         strength: "ArrayLike | None" = None,
+        target: settings.Target | None = None,
+        tail_dof: "ArrayLike | None" = None,
         prior: NormalInverseWishart | None = None,
         shrinkage: "ArrayLike | None" = None,
         shrinkage_target: "ArrayLike | None" = None,
@@ -83,6 +93,8 @@ class Gaussian(Family[ScaledMoments, Any]):
             raise TypeError(f"prior must be a jgen.conjugate.NormalInverseWishart, not {type(prior).__name__}.")
         if prior is not None and strength is not None:
             raise ValueError("Pass strength or prior, not both: a whole prior has its own strength.")
+        if prior is not None and target is not None:
+            raise ValueError("Pass target or prior, not both: a whole prior has its own scale matrix.")
         if shrinkage is None and shrinkage_target is not None:
             raise ValueError("shrinkage_target has no effect without shrinkage.")
         self.covariance, self.prior, self.ddof = covariance, prior, non_negative(ddof, "ddof")
@@ -90,7 +102,9 @@ class Gaussian(Family[ScaledMoments, Any]):
         self.shrinkage = None if shrinkage is None else fraction(shrinkage, "shrinkage")
         self.shrinkage_target = None if shrinkage_target is None else positive(shrinkage_target, "shrinkage_target")
         self.ridge = None if ridge is None else non_negative(ridge, "ridge")
-        self.is_quick = False
+        self.tail_dof = None if tail_dof is None else settings.single(tail_dof, "tail_dof")
+        self.sphericity = None if target is None else settings.sphericity_of(target)
+        self.tried_strength, self.is_quick = None, False
 
     @property
     def layout(self) -> Layout:
@@ -118,6 +132,18 @@ class Gaussian(Family[ScaledMoments, Any]):
         message = "values must be finite: a tied or full covariance has no one-pass summary of missing cells"
         return {message: ~jnp.isfinite(leading(x))}
 
+    def open_settings(self) -> dict[Hashable, Sequence[Any]]:
+        default_prior = self.prior is None and self.shrinkage is None and self.ridge is None
+        strengths = settings.STRENGTHS[:4] if self.layout == "diag" else settings.STRENGTHS
+        return settings.still_open(
+            tail_dof=(self.tail_dof is None, settings.TAILS),
+            strength=(default_prior and self.strength is None and self.tried_strength is None, strengths),
+            target=(default_prior and self.sphericity is None and not self.spherical, get_args(settings.Target)),
+        )
+
+    def with_settings(self, chosen: dict[Hashable, Any]) -> "Gaussian":
+        return changed(self, **settings.as_fields(chosen))
+
     def quick(self) -> "Gaussian":
         return changed(self, is_quick=True)
 
@@ -134,6 +160,9 @@ class Gaussian(Family[ScaledMoments, Any]):
         self, statistics: ScaledMoments, anchor: ScaledMoments | None, method: Method
     ) -> tuple[GaussianDensity, Faults]:
         density, faults = self._precisely(partial(estimation.estimate, method=method), statistics, anchor)
+        # EM climbs the Gaussian likelihood, which is what these estimates maximise.
+        if self.tail_dof is not None and anchor is None:
+            density = density.with_tails(self.tail_dof, by_column=self.covariance == "diag")
         return density, faults if self.is_quick else faults | doubts.of_range(statistics)
 
     def log_prior(self, density: GaussianDensity, anchor: ScaledMoments, method: Method) -> Float[Array, ""]:
@@ -150,10 +179,10 @@ class Gaussian(Family[ScaledMoments, Any]):
         return self._precisely(partial(estimation.ask, question=evidence.log_evidence), statistics)
 
     def leave_out(self, density: GaussianDensity, statistics: ScaledMoments, method: Method, rows: LeftOut) -> Array:
-        if method != "ml" or self.shrinkage is not None or self.ridge is not None:
+        if method != "ml" or any(option is not None for option in (self.shrinkage, self.ridge, self.tail_dof)):
             raise ValueError(
-                'Leaving a row out of a Gaussian has a closed form only under method="ml", with no shrinkage or ridge. '
-                "Otherwise use cross_validate."
+                'Leaving a row out of a Gaussian has a closed form only under method="ml", with no shrinkage, ridge '
+                "or tail_dof. Otherwise use cross_validate."
             )
         moments = statistics.with_scale(density.scale).moments
         free = jnp.where(moments.count.value > 0, moments.count.value - self.ddof, 0)

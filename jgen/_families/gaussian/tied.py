@@ -101,7 +101,9 @@ class TiedDensity(CorrelatedDensity):
     def linear_form(self, log_prior: Float[Array, " k"]) -> tuple[Float[Array, "k d"], Float[Array, " k"]]:
         """The weights and bias of the rows as they are given."""
         if self.dof is not None:
-            raise AttributeError('The "predictive" method is not linear, so the model lacks weights and a bias.')
+            raise AttributeError(
+                'Under tail_dof or the "predictive" method scores are not linear, so there are no weights and no bias.'
+            )
         return self.weights, self.offsets + log_prior - matmul(self.scaled_weights, self.centre.value)
 
     def centred_form(self, log_prior: Float[Array, " k"]) -> tuple[Float[Array, "k d"], Float[Array, " k"]]:

@@ -1,0 +1,48 @@
+"""What held-out scores may choose for a Gaussian: its tails, and its prior's strength and target."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from jgen._numerics.checks import non_negative, positive
+
+Target = Literal["diag", "spherical"]
+
+TAILS = 5.0, 2.0, 20.0, 1000.0
+"""Degrees of freedom. Nearly all real data have heavier tails than a Gaussian's."""
+STRENGTHS = None, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0
+"""None is the strength that the default prior chooses for itself."""
+
+
+def single(value: Any, name: str) -> Any:
+    """One positive number."""
+    if (value := positive(value, name)).ndim:
+        raise ValueError(f"{name} must be a single number, but its shape is {value.shape}.")
+    return value
+
+
+def sphericity_of(target: Target) -> Any:
+    """The target as a number, so that trying the other one compiles nothing."""
+    if target not in get_args(Target):
+        raise ValueError(f"target must be one of {get_args(Target)}, not {target!r}.")
+    return np.array(float(target == "spherical"))
+
+
+def still_open(**settings: tuple[bool, Sequence[Any]]) -> dict[Hashable, Sequence[Any]]:
+    return {name: values for name, (is_open, values) in settings.items() if is_open}
+
+
+def as_fields(chosen: dict[Hashable, Any]) -> dict[str, Any]:
+    """The fields of a `Gaussian` that hold the `chosen` settings."""
+    fields = {}
+    for name, value in chosen.items():
+        if name == "tail_dof":
+            fields["tail_dof"] = single(value, "tail_dof")
+        elif name == "target":
+            fields["sphericity"] = sphericity_of(value)
+        elif name == "strength":
+            fields["tried_strength"] = non_negative(0 if value is None else value, "strength")
+        else:
+            raise ValueError(f"A Gaussian has no setting {name!r}.")
+    return fields
