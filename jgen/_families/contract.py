@@ -92,6 +92,10 @@ class Density(eqx.Module):
         """A density that also scores rows with missing cells, if this one gives NaN for them."""
         return self
 
+    def take_classes(self, classes: Int[Array, " m"]) -> "Density | None":
+        """The density of these classes alone, if it scores rows more cheaply. A mixture's EM then uses it."""
+        return None
+
     def impute(self, x: PyTree, probabilities: Float[Array, "n k"]) -> PyTree:
         """In each missing cell, its mean given the rest of its row, whose classes have these `probabilities`."""
         return None
@@ -233,6 +237,24 @@ class Family(Reader, Generic[Statistics, Fitted]):
 
     def log_prior(self, density: Fitted, anchor: Statistics, method: Method) -> Float[Array, ""] | float:
         """What `estimate_held` maximises besides the log-likelihood, up to a constant."""
+        return 0.0
+
+    # EM over components, which no label names.
+
+    def component_steps(self) -> int:
+        """The most steps of EM that `fit` should take to share the rows among components. 0 means none."""
+        return 0
+
+    def component_tolerance(self) -> Float[Array, ""] | float:
+        """EM stops once a step changes the log-likelihood by less than this for each row."""
+        return float("inf")
+
+    def sharing_by(self, density: Fitted) -> Self:
+        """The E-step: the family that shares each row among its components as `density` does."""
+        return self
+
+    def component_log_likelihood(self, statistics: Statistics) -> Float[Array, ""] | float:
+        """The log-likelihood of the rows that such a family has summarized, under that density."""
         return 0.0
 
     # EM over missing cells, for a family that does not skip them.

@@ -44,6 +44,18 @@ class Statistic(eqx.Module):
         """From a NumPy stack of the statistics of one class each, that of all those classes."""
         return jax.tree.map(_joined, self)
 
+    def conflict(self, other: Self) -> str | None:
+        """Why these concrete statistics cannot merge, as the end of "These summaries …", or None if they can."""
+        return None
+
+    def scaled(self, factor: Float[Array, ""]) -> Self:
+        """The statistic of the same rows, with every weight multiplied by `factor`."""
+        raise NotImplementedError(f"{type(self).__name__} does not define scaled(factor).")
+
+    def emptied(self) -> Self:
+        """The statistic of no rows. Only the shapes of this one's arrays may be read."""
+        return jax.tree.map(jnp.zeros_like, self)
+
     def sizes(self) -> tuple[int, ...]:
         """The lengths that grow with the rows. Hosts agree on the largest before they merge."""
         return ()
@@ -74,6 +86,16 @@ class Setting(Statistic):
 
     def allows(self, other: "Setting") -> Bool[Array, " d"]:
         return (self.least <= other.most) & (other.least <= self.most)
+
+    def conflict(self, other: "Setting") -> str | None:
+        allowed = jax.device_get(self).allows(jax.device_get(other)).all()
+        return None if allowed else "were made with different thresholds"
+
+    def scaled(self, factor: Float[Array, ""]) -> "Setting":
+        return self
+
+    def emptied(self) -> "Setting":
+        return Setting.unknown(self.least)
 
     def merge(self, other: "Setting") -> "Setting":
         return _checked(jnp.maximum(self.least, other.least), jnp.minimum(self.most, other.most))
@@ -114,6 +136,24 @@ def as_totals(tree: PyTree) -> PyTree:
 
 def as_values(tree: PyTree) -> PyTree:
     return _map(lambda total: total.value, lambda node: node, tree)
+
+
+def first_conflict(a: PyTree, b: PyTree) -> str | None:
+    """Why two concrete trees of one form cannot merge, or None if they can."""
+    pairs = zip(*(jax.tree.leaves(tree, is_leaf=is_node) for tree in (a, b)), strict=True)
+    return next(filter(None, (mine.conflict(theirs) for mine, theirs in pairs if isinstance(mine, Statistic))), None)
+
+
+def scale_tree(tree: PyTree, factor: Float[Array, ""]) -> PyTree:
+    def of_total(total: Wide) -> Wide:
+        return jax.tree.map(lambda word: word * factor, total)
+
+    return _map(of_total, lambda node: node.scaled(factor), tree)
+
+
+def empty_like(tree: PyTree) -> PyTree:
+    """The totals of no rows, which change nothing in a merge. The leaves of `tree` may be mere shapes."""
+    return _map(lambda total: jax.tree.map(jnp.zeros_like, total), lambda node: node.emptied(), tree)
 
 
 def merge_trees(a: PyTree, b: PyTree) -> PyTree:
