@@ -14,6 +14,9 @@ import threadpoolctl
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 threadpoolctl.threadpool_limits(1, "blas")
 
+# Tests patch jgen and count compilations. Those of the cache turn it on themselves.
+os.environ["JGEN_CACHE"] = "off"
+
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")

@@ -13,6 +13,7 @@ EDGES = ["_migration", "_tables", "_files", "_api", "plot", "sklearn", "_cli"]
 LAYERS = [
     "_registry",
     "_numerics",
+    "_programs",
     "conjugate",
     "_families",
     "_migration.statistics",

@@ -79,8 +79,8 @@ __all__ = [
     "update",
     "with_class_prior",
 ]
-from jgen._api import calibration  # noqa: E402
-from jgen._api.calibration import *  # noqa: E402, F403
+from jgen._api import calibration
+from jgen._api.calibration import *  # noqa: F403
 
 __all__ += calibration.__all__
 from jgen._api import gaussian  # noqa: E402

@@ -1,11 +1,9 @@
 """The `jgen` command. Nothing slow is imported until a command runs."""
 
-import contextlib
 import io
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from jgen._cli import interrupts
 from jgen._cli.advice import for_the_command
@@ -16,7 +14,6 @@ _EXTRAS = {"duckdb", "matplotlib", "narwhals", "pyarrow", "regex", "rich", "skle
 
 def main() -> None:
     interrupts.exit_at_once()
-    _cache_compilations()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A report must not fail for a name that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -54,13 +51,3 @@ def run(arguments: Sequence[str]) -> int:
 def _fail(message: str, status: int = 1) -> int:
     print(f"jgen: {printable(message)}", file=sys.stderr)
     return status
-
-
-def _cache_compilations() -> None:
-    """JAX reads these when it is imported. Without a writable cache folder, every run compiles."""
-    with contextlib.suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jgen")
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

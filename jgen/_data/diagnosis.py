@@ -20,6 +20,7 @@ from jgen._families.screening import faulty_rows
 from jgen._numerics.checks import cast_floats, first_index
 from jgen._numerics.entries import Tiles
 from jgen._numerics.errors import DataError, NoEstimateError
+from jgen._programs import program
 
 
 def _block_faults(fitting: bool, reader: Reader, block: Block) -> list[Any]:
@@ -79,7 +80,7 @@ def _faulty_rows(fitting: bool, reader: Reader, x: PyTree) -> tuple[Bool[Array, 
     return faulty, faulty
 
 
-@jax.jit
+@program
 def _row_of(array: Shaped[Array, "n d"], row: int) -> Shaped[Array, "1 d"]:
     # Indexing would gather the rows of a sharded array first.
     chosen = jnp.arange(len(array))[:, None] == row

@@ -15,6 +15,7 @@ from jgen._data.rows.placement import fetch
 from jgen._data.rows.sources import numbers
 from jgen._numerics.checks import is_traced
 from jgen._numerics.errors import DataError
+from jgen._programs import program
 
 MOST_CLASSES = 2**20
 
@@ -86,7 +87,7 @@ def _sound_weights(weights: Any) -> Any:
     return (weights >= 0) & (weights < np.inf)
 
 
-@jax.jit
+@program
 def _largest_label(y: Shaped[Array, " n"]) -> Int[Array, ""]:
     """Or −1 if any label is invalid. One number means one wait for the device."""
     labels = y.astype(np.int32)
@@ -105,7 +106,7 @@ def _passes_on_device(test: Callable[[Any], Any], array: Any) -> bool:
         return bool(_holds(test, array))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(program, static_argnums=0)
 def _holds(test: Callable[[Any], Any], array: Array) -> Bool[Array, ""]:
     with jax.numpy_dtype_promotion("standard"):
         return test(array).all()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -21,9 +21,9 @@ from jgen._numerics.checks import is_traced, poison, transforming
 from jgen._numerics.control import most_in_batch
 from jgen._numerics.platform.lapack import is_large_stack
 from jgen._numerics.platform.products import MANY_COLUMNS
-from jgen._numerics.platform.sizes import compiler_options
 from jgen._numerics.statistics import as_values
 from jgen._numerics.wide import unfoldable
+from jgen._programs import program
 
 
 def summary_kernel(family: Family, num_classes: int, *, quick: bool) -> Kernel:
@@ -46,14 +46,14 @@ def summarize_traced(family: Family, num_classes: int, rows: Callable[[], Rows])
     return _branching(family, num_classes, rows)
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(program, static_argnums=1)
 def _branching(family: Family, num_classes: int, rows: Callable[[], Rows]) -> Summary:
     summary = rows().reduce(summary_kernel(family, num_classes, quick=True))
     careful = summary_kernel(family, num_classes, quick=False)
     return lax.cond(most_in_batch(needs_care(family, summary)), lambda: rows().reduce(careful), lambda: summary)
 
 
-@jax.jit
+@program
 def needs_care(family: Family, summary: Summary) -> Bool[Array, ""]:
     """More digits would not mend a summary that an invalid row has spoilt."""
     return family.needs_care(as_values(lax.stop_gradient(summary.statistics))) & jnp.isfinite(summary.counts).all()
@@ -64,16 +64,15 @@ def estimate_once(
 ) -> tuple[BayesRule, Any]:
     """The rule and, if it is concrete and has failed, the first place of each fault."""
     if transforming():
-        rule, places = _program(())(family, unfoldable(summary), method, class_prior, quick)
+        rule, places = _estimate(family, unfoldable(summary), method, class_prior, quick)
     else:
         arrays = jax.tree.leaves(summary.statistics)
         size = max((array.size for array in arrays), default=0)
-        program = _program(compiler_options(size))
         if size >= MANY_COLUMNS**2 and any(map(is_large_stack, arrays)):
             with one_blas_thread():
-                rule, places = jax.block_until_ready(program(family, summary, method, class_prior, quick))
+                rule, places = jax.block_until_ready(_estimate(family, summary, method, class_prior, quick))
         else:
-            rule, places = program(family, summary, method, class_prior, quick)
+            rule, places = _estimate(family, summary, method, class_prior, quick)
     if is_traced(rule.log_prior):
         # So that a failed fit's parameters and gradients are NaN too.
         return replace(rule, density=poison(rule.density, jnp.isnan(rule.log_prior).any())), None
@@ -86,13 +85,9 @@ def asks_for_care(family: Family, summary: Summary, faults: Any) -> bool:
     return asked and not np.isnan(summary.class_weights.high).any()
 
 
+@partial(program, static_argnums=(2, 4))
 def _estimate(
     family: Family, summary: Summary, method: Method, class_prior: ClassPrior, quick: bool
 ) -> tuple[BayesRule, FaultPlaces]:
     rule, faults = estimate_rule(family, summary, method, class_prior, quick)
     return rule, FaultPlaces.of(faults)
-
-
-@cache
-def _program(options: tuple[tuple[str, int | bool], ...]) -> Callable[..., tuple[BayesRule, FaultPlaces]]:
-    return jax.jit(_estimate, static_argnums=(2, 4), compiler_options=dict(options) or None)

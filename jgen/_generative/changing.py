@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
@@ -21,6 +20,7 @@ from jgen._generative.summary import Summary
 from jgen._numerics.checks import cast_floats, is_traced, poison
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.special import log
+from jgen._programs import program
 from jgen.conjugate import Dirichlet
 
 
@@ -50,7 +50,7 @@ def with_class_prior(model: Classifier, class_prior: ArrayLike | Dirichlet | Non
     return replace(model, rule=rule, given_class_prior=prior)
 
 
-@partial(jax.jit, static_argnums=3)
+@partial(program, static_argnums=3)
 def _reweighted(rule: BayesRule, summary: Summary | None, prior: ClassPrior, method: Method) -> BayesRule:
     counts = jnp.ones_like(rule.log_prior) if summary is None else summary.counts
     probabilities = class_probabilities(counts, cast_floats(prior, counts.dtype), method)

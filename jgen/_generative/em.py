@@ -24,6 +24,7 @@ from jgen._numerics.control import fixed_point, iterate
 from jgen._numerics.errors import DataError
 from jgen._numerics.statistics import as_values
 from jgen._numerics.wide import Wide
+from jgen._programs import program
 from jgen.conjugate import Dirichlet
 
 Expectation = Callable[[BayesRule], tuple[Summary, Wide | None]]
@@ -115,7 +116,7 @@ def quickly_first(family: Family, run: Callable[[Family], tuple[Summary, EMInfo]
     return run(family)
 
 
-@jax.jit
+@program
 def _maximize(goal: Goal, summary: Summary, before: BayesRule | None) -> tuple[BayesRule, Float[Array, ""]]:
     """The M-step, and its log-prior or how far it has moved from `before`. Where it has failed, that is NaN."""
     family, class_prior = cast_floats((goal.family, goal.class_prior), summary.dtype)
@@ -136,13 +137,13 @@ def _maximize(goal: Goal, summary: Summary, before: BayesRule | None) -> tuple[B
     return rule, jnp.where(failed, jnp.nan, movement)
 
 
-@jax.jit
+@program
 def _unrecorded(goal: Goal, measure: Array) -> tuple[EMInfo, Bool[Array, ""]]:
     """The record before any step, and whether the start has an estimate to take one from."""
     return EMInfo(jnp.array(False), jnp.int32(0), jnp.full(goal.max_steps, 0 * measure)), ~jnp.isnan(measure)
 
 
-@jax.jit
+@program
 def _recorded(
     goal: Goal, info: EMInfo, measure: Array, log_likelihood: Wide | None, counts: Array | float
 ) -> tuple[EMInfo, Bool[Array, ""]]:

@@ -35,6 +35,7 @@ from jgen._numerics.checks import poison, transforming
 from jgen._numerics.control import most_in_batch, surely_false
 from jgen._numerics.errors import ConvergenceWarning
 from jgen._numerics.platform.float64 import precision_of
+from jgen._programs import program
 
 _MOST_STEPS = 500
 # In standard deviations. Less than this is far inside the sampling error of data on which EM is that slow.
@@ -87,12 +88,12 @@ def summarize_incomplete(
     return summary
 
 
-@jax.jit
+@program
 def expecting(rule: BayesRule) -> Family:
     return rule.family.expecting(rule.density)
 
 
-@partial(jax.jit, static_argnums=3)
+@partial(program, static_argnums=3)
 def _first_guess(family: Family, observed: Summary, earlier: Summary | None, method: Method) -> tuple[Summary, PyTree]:
     counts = observed.class_weights if earlier is None else earlier.class_weights.plus(observed.class_weights)
     statistics, faults = family.first_guess(observed.statistics, earlier and earlier.statistics, counts, method)
@@ -133,7 +134,7 @@ def _passes_over(data: Dataset) -> Callable[[Family], Summary]:
     return one_pass
 
 
-@partial(jax.jit, static_argnums=(4, 5))
+@partial(program, static_argnums=(4, 5))
 def _summarize_traced(
     family: Family,
     rows: Callable[[], Rows],

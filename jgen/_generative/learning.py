@@ -25,6 +25,7 @@ from jgen._generative.summary import Summary
 from jgen._numerics.checks import cast_floats, transforming
 from jgen._numerics.members import Members
 from jgen._numerics.platform.sizes import round_up
+from jgen._programs import program
 
 _FEWEST_ROWS = 256
 
@@ -104,7 +105,7 @@ def _shown(family: Family, sample: Dataset, whole: Dataset | None = None) -> Fam
     return family.learned(x, members, jax.random.key(0))
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(program, static_argnums=2)
 def _opened(reader: Family, block: Block, num_classes: int) -> tuple[PyTree, Members, Bool[Array, ""]]:
     """Invalid rows get no weight, and are left for the pass over a stream to report with their batch."""
     x = open_staged(block.x)

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike
@@ -22,6 +21,7 @@ from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.statistics import as_values
 from jgen._prediction.evaluation import evaluate, on_device
 from jgen._prediction.model import Model, transformable
+from jgen._programs import program
 from jgen._registry import register
 from jgen.conjugate import Dirichlet
 
@@ -186,23 +186,23 @@ class Classifier(Model):
         return self.density
 
 
-@jax.jit
+@program
 def _projection(density: Any, class_prior: Float[Array, " k"]) -> PyTree:
     return density.projection(class_prior)
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(program, static_argnums=2)
 def _background(family: Family, summary: Summary, method: Method) -> BayesRule:
     density = family.background(as_values(summary.statistics), method)
     return BayesRule(family, density, jnp.zeros(1, summary.dtype), jnp.ones(1, bool))
 
 
-@jax.jit
+@program
 def _posterior(family: Family, summary: Summary) -> PyTree:
     return cast_floats(family, summary.dtype).posterior(as_values(summary.statistics))
 
 
-@jax.jit
+@program
 def _log_evidence(family: Family, summary: Summary, class_prior: ClassPrior) -> Float[Array, ""]:
     family, class_prior = cast_floats((family, class_prior), summary.dtype)
     evidence = family.log_evidence(as_values(summary.statistics))

@@ -31,9 +31,10 @@ from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.platform.sizes import accelerator_cells
 from jgen._numerics.statistics import Setting, all_finite, is_node
 from jgen._numerics.wide import Wide, unfoldable
+from jgen._programs import program
 from jgen.conjugate import Dirichlet
 
-_all_finite = jax.jit(all_finite)
+_all_finite = program(all_finite)
 
 
 def summarize(

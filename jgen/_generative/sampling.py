@@ -17,6 +17,7 @@ from jgen._numerics.errors import DataError
 from jgen._numerics.special import divide
 from jgen._numerics.statistics import as_values
 from jgen._numerics.wide import take_rows
+from jgen._programs import program
 
 # Beyond this, float32 cannot count.
 _MOST_TOKENS = 2**24
@@ -54,7 +55,7 @@ def sample(rule: BayesRule, summary: Summary | None, key: PRNGKeyArray, labels: 
     return _draw(rule, key, classes, lengths, longest)
 
 
-@partial(jax.jit, static_argnums=4)
+@partial(program, static_argnums=4)
 def _draw(rule: BayesRule, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: PyTree, longest: int) -> PyTree:
     """A row that cannot be drawn is NaN, or −1 where it holds codes."""
     fitted = rule.known & ~jnp.isnan(rule.log_prior)
@@ -70,7 +71,7 @@ def _draw(rule: BayesRule, key: PRNGKeyArray, labels: Int[Array, " n"], lengths:
     return jax.tree.map(checked, rule.density.sample_of_lengths(key, *safe, longest), lengths)
 
 
-@jax.jit
+@program
 def _usual_lengths(family: Family, summary: Summary) -> PyTree[Int[Array, " k"] | None]:
     """Each class's mean number of tokens in a row; for a class with no rows, that of all rows."""
 

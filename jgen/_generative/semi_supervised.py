@@ -42,6 +42,7 @@ from jgen._numerics.errors import ConvergenceWarning, DataError
 from jgen._numerics.members import SoftMembers
 from jgen._numerics.special import any_true
 from jgen._numerics.wide import Wide, widen
+from jgen._programs import program
 from jgen.conjugate import Dirichlet
 
 UNLABELLED = -2
@@ -127,7 +128,7 @@ def _partly_labelled(family: Family, x: PyTree, y: Any, weights: ArrayLike | Non
     return data
 
 
-@partial(jax.jit, static_argnums=(3, 4))
+@partial(program, static_argnums=(3, 4))
 def _run_traced(
     goal: Goal, rows: Callable[[], Rows], unlabelled_weight: Array, num_classes: int, incomplete: bool
 ) -> tuple[Summary, EMInfo]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
@@ -22,14 +21,15 @@ from jgen._logistic.steps.standard_errors import StandardErrors
 from jgen._logistic.steps.whitening import HessianBasis
 from jgen._numerics.checks import transforming
 from jgen._numerics.statistics import as_values
+from jgen._programs import program
 
-_values = jax.jit(as_values)
-_begin_whitening, _refine = jax.jit(whitening.begin), jax.jit(whitening.refine)
-_advance_solve = jax.jit(newton.advance_solve)
-_direction = jax.jit(lambda basis, direction: basis.to_step(direction)[None])
-_directions = jax.jit(standard_errors.directions)
-_from_products = jax.jit(standard_errors.from_products, static_argnums=0)
-_stiffness = jax.jit(lambda scaled: scaled.problem.stiffness())
+_values = program(as_values)
+_begin_whitening, _refine = program(whitening.begin), program(whitening.refine)
+_advance_solve = program(newton.advance_solve)
+_direction = program(lambda basis, direction: basis.to_step(direction)[None])
+_directions = program(standard_errors.directions)
+_from_products = program(standard_errors.from_products, static_argnums=0)
+_stiffness = program(lambda scaled: scaled.problem.stiffness())
 
 
 def evaluate(rows: Rows, scaled: Scaled, position: Position) -> NewtonSums:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -24,10 +23,11 @@ from jgen._logistic.steps.softened import Position
 from jgen._logistic.steps.whitening import ColumnResiduals, HessianBasis, ParameterMask
 from jgen._numerics.checks import transforming
 from jgen._numerics.control import most_in_batch
+from jgen._programs import program
 
-_largest_columns = jax.jit(scaled.largest_columns, static_argnums=0)
-_begin, _model_of, _begin_solve = jax.jit(newton.begin), jax.jit(newton.model_of), jax.jit(newton.begin_solve)
-_advance_search, _judge, _moved = jax.jit(newton.advance_search), jax.jit(verdict.judge), jax.jit(newton.moved)
+_largest_columns = program(scaled.largest_columns, static_argnums=0)
+_begin, _model_of, _begin_solve = program(newton.begin), program(newton.model_of), program(newton.begin_solve)
+_advance_search, _judge, _moved = program(newton.advance_search), program(verdict.judge), program(newton.moved)
 
 
 def _if(wanted: Flag, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
@@ -50,7 +50,7 @@ def rescale(
     return _rescaled(intercept, problem, result, sizes, columns, rows.reduce(kernel(scaled.origin, problem, columns)))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(program, static_argnums=0)
 def _rescaled(
     intercept: bool, problem: Problem, result: SolverResult, sizes: ColumnSizes, joint: Array, origin: ColumnOrigins
 ) -> tuple[Scaled, SolverResult, Flag]:
@@ -100,7 +100,7 @@ def finish(
     return problem, while_running(step, _begin(problem, result, needed)).result
 
 
-@jax.jit
+@program
 def _proposal(
     problem: Scaled, model: newton.NewtonModel, basis: HessianBasis, solve: newton.CGState
 ) -> tuple[newton.NewtonStep, Array, Bracket, Flag]:
@@ -108,7 +108,7 @@ def _proposal(
     return newton.step_of(model, basis, solve), basis.error, line_search.begin(model.value), any_faint
 
 
-@jax.jit
+@program
 def _lost(problem: Scaled, basis: HessianBasis, columns: ColumnResiduals, flat: Array) -> tuple[Array, Array]:
     return whitening.vanished(problem, basis, columns) & ~flat, whitening.hidden(problem, basis, columns)
 
@@ -125,12 +125,12 @@ def _identify(rows: Rows, problem: Scaled, result: SolverResult) -> tuple[Scaled
     return _without_dependent(problem, basis, diagonal, _examine(rows, problem, fitted, basis))
 
 
-@jax.jit
+@program
 def _null_and_fitted(problem: Scaled, result: SolverResult) -> tuple[Position, Position]:
     return Position.at(problem.problem.null_point()), newton.begin(problem, result, jnp.array(True)).position
 
 
-@jax.jit
+@program
 def _without_dependent(
     problem: Scaled, basis: HessianBasis, diagonal: Parameters, columns: ColumnResiduals
 ) -> tuple[Scaled, ParameterMask]:

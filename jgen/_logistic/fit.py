@@ -39,12 +39,13 @@ from jgen._numerics.checks import poison, transforming
 from jgen._numerics.errors import ConvergenceWarning, DataError
 from jgen._numerics.statistics import MOST_CELLS, as_totals
 from jgen._numerics.wide import Wide
+from jgen._programs import program
 
 # Beyond this width, factorising the covariance costs more than the steps it saves.
 _MOST_WHITENED_COLUMNS = 1024
 _MOST_STANDARD_ERRORS = 4096
 
-_prepare = jax.jit(prepare, static_argnums=2)
+_prepare = program(prepare, static_argnums=2)
 
 
 class LogisticInfo(eqx.Module):
@@ -219,12 +220,12 @@ def _count_misplaced(problem: Problem, point: Array, block: Block) -> Wide:
     return as_totals(objective.count_misplaced(objective.open_rows(problem, point, block)))
 
 
-@jax.jit
+@program
 def _with_separation(problem: Problem, result: SolverResult, misplaced: Wide) -> SolverResult:
     return result._replace(separable=problem.may_separate() & (misplaced.value == 0))
 
 
-@jax.jit
+@program
 def _report(
     final: Problem | Scaled, problem: Problem, result: SolverResult, errors: StandardErrors | None
 ) -> tuple[LogisticClassifier, LogisticInfo]:

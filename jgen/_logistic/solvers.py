@@ -27,6 +27,7 @@ from jgen._numerics.checks import transforming
 from jgen._numerics.control import iterate
 from jgen._numerics.statistics import as_values
 from jgen._numerics.wide import Wide
+from jgen._programs import program
 
 
 class Stoppable(Protocol):
@@ -101,7 +102,7 @@ def by_lbfgs(
     return problem, stop, sure
 
 
-@jax.jit
+@program
 def _bounded(problem: Problem, stop: SearchPoint, tolerance: Array) -> Flag:
     arguments = stop.gradient, stop.value, tolerance
     return stop.converged & (bounds.by_ridge(problem, *arguments) | bounds.by_lasso(problem, stop.point, *arguments))
@@ -116,16 +117,16 @@ def _advance_until_due(
     return lax.while_loop(lambda search: search.running & (search.steps < search.measure_at), advance, search)
 
 
-@jax.jit
+@program
 def _advance_on_block(block: Block, problem: Problem, search: LBFGSState, *constants: ArrayLike) -> LBFGSState:
     """On few rows, a step takes less time than launching it."""
     return _advance_until_due(lambda compute: run_block(compute, block), problem, search, *constants)
 
 
-_begin = jax.jit(lambda problem, starts: lbfgs.begin(problem, starts[1]))
+_begin = program(lambda problem, starts: lbfgs.begin(problem, starts[1]))
 
 
-@jax.jit
+@program
 def _remeasured(
     problem: Problem, search: LBFGSState, totals: tuple[Wide, Wide], tolerance: Array
 ) -> tuple[LBFGSState, Flag]:
@@ -134,7 +135,7 @@ def _remeasured(
     return search, bounds.by_metric(problem, search, eighth_powers ** (1 / 8), tolerance)
 
 
-@jax.jit
+@program
 def _advance(
     problem: Problem, search: LBFGSState, totals: LossAndGradient, starts: Array, tolerance: Scalar, limit: StepCount
 ) -> LBFGSState:
@@ -197,7 +198,7 @@ def _update(
     return objective.within_orthant(problem, point, gradient, optax.apply_updates(point, updates)), state
 
 
-@jax.jit
+@program
 def _measure(
     problem: Problem, point: Parameters, totals: LossAndGradient, steps: StepCount, tolerance: Scalar
 ) -> SearchPoint:

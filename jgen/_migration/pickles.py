@@ -10,6 +10,7 @@ from jgen._generative.model import Classifier
 from jgen._generative.summary import Summary
 from jgen._migration.statistics import upgraded
 from jgen._numerics.platform.float64 import precision_of
+from jgen._programs import program
 from jgen._registry import REGISTERED
 
 
@@ -27,7 +28,7 @@ class _Classifier(Classifier):
     def __setstate__(self, state: dict[str, Any]) -> None:
         rule, summary = state["rule"], state["summary"]
         if any(isinstance(leaf, _GaussianDensity) for leaf in jax.tree.leaves(rule.density)):
-            estimate = jax.jit(estimate_rule, static_argnums=2)
+            estimate = program(estimate_rule, static_argnums=2)
             with precision_of(summary.dtype):
                 rule = estimate(rule.family, summary, state["method"], state["given_class_prior"])[0]
         vars(self).update(state, rule=rule, columns=summary.widths)

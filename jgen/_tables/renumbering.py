@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import jax
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Int, PyTree
@@ -13,6 +12,7 @@ from jgen._families.markov.family import take_symbols
 from jgen._generative.summary import Summary
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.statistics import take_columns
+from jgen._programs import program
 from jgen._tables.encoder import Encoder
 from jgen._tables.vocabulary import Vocabulary, numbered, positions
 
@@ -49,7 +49,7 @@ def renumbered(
         return holding(target, summary, _moved(moves, summary.statistics))
 
 
-@jax.jit
+@program
 def _moved(moves: dict[str, Partial], statistics: dict[str, PyTree]) -> dict[str, PyTree]:
     return {part: move(statistics[part]) for part, move in moves.items()}
 

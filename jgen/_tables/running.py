@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import jax
 import numpy as np
 from jaxtyping import Int
 
@@ -12,6 +11,7 @@ from jgen._generative.model import Classifier
 from jgen._generative.pipeline import estimate, merge, summarize
 from jgen._generative.summary import Summary
 from jgen._numerics.errors import DataError
+from jgen._programs import program
 from jgen._tables.cells import Batch, coded, missing_rows
 from jgen._tables.encoder import Encoder, PartInput
 from jgen._tables.labels import in_order, with_labels
@@ -21,7 +21,7 @@ from jgen._tables.renumbering import adopted
 from jgen._tables.two_valued import converted
 from jgen._tables.vocabulary import Vocabulary, encode, extend, numbered, positions
 
-_take_classes = jax.jit(Summary.take_classes)
+_take_classes = program(Summary.take_classes)
 
 
 @dataclass

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from jgen._numerics.checks import positive
 from jgen._numerics.special import divide, log_rising
+from jgen._programs import program
 from jgen._registry import register
 from jgen.conjugate import _data
 from jgen.conjugate._kernels import log_allocation, log_gamma_density, log_negative_binomial
@@ -124,7 +125,7 @@ class Dirichlet(eqx.Module):
         return values
 
 
-@jax.jit
+@program
 def _variance(alpha: Float[Array, "*batch c"]) -> Float[Array, "*batch c"]:
     total = alpha.sum(-1, keepdims=True)
     return alpha / total * (_others(alpha) / total) / (total + 1)
@@ -137,7 +138,7 @@ def _others(values: Float[Array, "*batch c"]) -> Float[Array, "*batch c"]:
     return jnp.where(dominant, jnp.where(dominant, 0, values).sum(-1, keepdims=True), total - values)
 
 
-@jax.jit
+@program
 def _log_prob(alpha: Float[Array, "*batch c"], p: Float[Array, "*batch c"]) -> Float[Array, "*batch"]:
     """Independent Gammas, given that they sum to 1."""
     outside = (p < 0).any(-1) | (abs(p.sum(-1) - 1) > _SIMPLEX_TOLERANCE)
@@ -147,7 +148,7 @@ def _log_prob(alpha: Float[Array, "*batch c"], p: Float[Array, "*batch c"]) -> F
     return jnp.where(outside & ~jnp.isnan(total), -jnp.inf, density)
 
 
-@jax.jit
+@program
 def _log_predictive(alpha: Float[Array, "*batch c"], counts: Float[Array, "*batch c"]) -> Float[Array, "*batch"]:
     """Independent negative binomials, given their sum. Any rate would do; this one expects that sum."""
     strength, total = alpha.sum(-1), counts.sum(-1)
@@ -156,14 +157,14 @@ def _log_predictive(alpha: Float[Array, "*batch c"], counts: Float[Array, "*batc
     return parts - log_negative_binomial(total, strength, rate)
 
 
-@jax.jit
+@program
 def _log_division(counts: Float[Array, "n *batch c"]) -> Float[Array, "*batch"]:
     """The log-probability that the total counts divide so among vectors of these lengths."""
     lengths = counts.sum(-1)
     return log_allocation(counts, lengths[..., None]).sum(-1) - log_allocation(lengths, lengths)
 
 
-@jax.jit
+@program
 def _log_sequence_probability(alpha: Float[Array, "*batch c"], counts: Float[Array, "*batch c"]) -> Array:
     """Where one outcome has nearly all the counts, its term and the total's would cancel, so they are regrouped."""
     top = jax.nn.one_hot(counts.argmax(-1), counts.shape[-1], dtype=bool)

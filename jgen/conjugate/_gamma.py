@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from jgen._numerics.checks import positive
 from jgen._numerics.special import log_rising
+from jgen._programs import program
 from jgen._registry import register
 from jgen.conjugate._data import counts, existing, stacked
 from jgen.conjugate._kernels import log_allocation, log_gamma_density, log_negative_binomial
@@ -122,13 +123,13 @@ class Gamma(eqx.Module):
         return log_rising(shape, total) - shape * jnp.log1p(n / rate) - total * jnp.log(rate + n)
 
 
-@jax.jit
+@program
 def _log_prob(shape: Array, rate: Array, value: Array) -> Array:
     outside = ((value < 0) | (value == jnp.inf)) & ~jnp.isnan(shape)
     return jnp.where(outside, -jnp.inf, jnp.log(rate) + log_gamma_density(shape, rate * jnp.where(outside, 1, value)))
 
 
-@jax.jit
+@program
 def _log_probability_of_total(shape: Array, rate: Array, events: Array, exposure: Array) -> Array:
     none = exposure == 0
     return jnp.where(none, 0 * shape, log_negative_binomial(events, shape, rate / jnp.where(none, 1, exposure)))

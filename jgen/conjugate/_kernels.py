@@ -3,15 +3,15 @@
 The textbook forms subtract log-gamma functions of the counts, which in float32 leaves no digit at a million.
 """
 
-import jax
 import jax.numpy as jnp
 from jax.scipy.special import gammaln, xlogy
 from jaxtyping import Array
 
 from jgen._numerics.special import STIRLING_FROM, divide, log, stirling_remainder
+from jgen._programs import program
 
 
-@jax.jit
+@program
 def log_gamma_density(shape: Array, z: Array) -> Array:
     """The log-density of a Gamma distribution of rate 1, at a finite `z` that is not negative."""
     large = shape > STIRLING_FROM
@@ -21,13 +21,13 @@ def log_gamma_density(shape: Array, z: Array) -> Array:
     return jnp.where(large, series, xlogy(small - 1, jnp.where(large, 1, z)) - z - gammaln(small))
 
 
-@jax.jit
+@program
 def log_poisson(count: Array, rate: Array) -> Array:
     none = count == 0
     return jnp.where(none, -rate, log_gamma_density(count + 1, jnp.where(none, 1, rate)))
 
 
-@jax.jit
+@program
 def log_negative_binomial(count: Array, shape: Array, rate: Array) -> Array:
     """The log-probability of a Poisson count whose own rate is Gamma(`shape`, `rate`)."""
     # Likelihood times prior over posterior is the same at every rate, and mildest at the posterior's mean.
@@ -38,7 +38,7 @@ def log_negative_binomial(count: Array, shape: Array, rate: Array) -> Array:
     return jnp.where(count == 0, -shape * odds, log_poisson(count, mean) + ratio - odds)
 
 
-@jax.jit
+@program
 def log_allocation(counts: Array, exposures: Array) -> Array:
     """The multinomial log-probability that the total of `counts` falls so along the first axis."""
     total = counts.sum(0)

@@ -15,6 +15,7 @@ from jgen._numerics.moments import Moments
 from jgen._numerics.platform.lapack import cholesky, invert_lower
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.wide import Real, Wide, difference, widen
+from jgen._programs import program
 from jgen.conjugate import _wishart
 from jgen.conjugate._data import moments
 from jgen.conjugate._kernels import log_gamma_density
@@ -36,7 +37,7 @@ def pseudo_observations(mean: Real, count: Array, scale: Array, like: Moments) -
     return Moments(shaped(count, like.count), shaped(mean, like.mean), shaped(scale, like.scatter), like.layout)
 
 
-@jax.jit
+@program
 def update(prior: NormalInverseWishart, rows: Wide) -> tuple[Wide, Float[Array, "*batch d d"]]:
     """The posterior's mean, and what its scale gains."""
 
@@ -48,7 +49,7 @@ def update(prior: NormalInverseWishart, rows: Wide) -> tuple[Wide, Float[Array, 
     return _over_batch(one, prior, (_rows_last(rows), 2))
 
 
-@jax.jit
+@program
 def variance(prior: NormalInverseWishart) -> MeanAndCovariance:
     m = prior.strength[..., None, None]
     mean = prior.scale / m
@@ -57,7 +58,7 @@ def variance(prior: NormalInverseWishart) -> MeanAndCovariance:
     return squares / prior.mean_strength[..., None], spread / (m + 1) / (m - 2)
 
 
-@jax.jit
+@program
 def log_prob(prior: NormalInverseWishart, mean: Wide, covariance: Float[Array, "... d d"]) -> Float[Array, "..."]:
     def one(prior: NormalInverseWishart, mean: Wide, covariance: Array) -> Array:
         d = len(covariance)
@@ -76,7 +77,7 @@ def log_prob(prior: NormalInverseWishart, mean: Wide, covariance: Float[Array, "
     return _over_batch(one, prior, (mean, 1), (covariance, 2))
 
 
-@jax.jit
+@program
 def sample(key: PRNGKeyArray, prior: NormalInverseWishart) -> MeanAndCovariance:
     """μ less its mean, and Σ, by Bartlett's decomposition."""
     keys, dtype, shape = jax.random.split(key, 3), prior.scale.dtype, prior.centre.shape
@@ -88,7 +89,7 @@ def sample(key: PRNGKeyArray, prior: NormalInverseWishart) -> MeanAndCovariance:
     return noise / jnp.sqrt(prior.mean_strength)[..., None], matmul(root, root.mT)
 
 
-@jax.jit
+@program
 def log_predictive(prior: NormalInverseWishart, value: Wide) -> Float[Array, "..."]:
     def one(prior: NormalInverseWishart, value: Wide) -> Array:
         dof = _wishart.predictive_dof(prior.strength)
@@ -100,7 +101,7 @@ def log_predictive(prior: NormalInverseWishart, value: Wide) -> Float[Array, "..
     return _over_batch(one, prior, (value, 1))
 
 
-@jax.jit
+@program
 def log_marginal(prior: NormalInverseWishart, rows: Wide) -> Float[Array, "..."]:
     def one(prior: NormalInverseWishart, rows: Wide) -> Array:
         data, (inverse, log_determinant, _) = moments(rows, "tied"), _whitening(prior.scale)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from jgen._numerics.checks import finite, positive
 from jgen._numerics.moments import Moments
 from jgen._numerics.wide import Wide, difference, widen
+from jgen._programs import program
 from jgen._registry import register
 from jgen.conjugate._data import moments, observations, stacked
 from jgen.conjugate._values import add, aligned, computable, joined, repeated, split, together
@@ -122,10 +123,10 @@ def _observations(data: ArrayLike) -> tuple[Array, Array]:
     return observations(data, lambda x: x == x, "finite")
 
 
-_merge = jax.jit(Moments.merge)
+_merge = program(Moments.merge)
 
 
-@jax.jit
+@program
 def _moments(values: Wide, observed: Float[Array, "n ..."]) -> Moments:
     batch = observed.shape[1:]
 

@@ -17,6 +17,7 @@ from jgen._numerics.checks import finite, first_index, is_traced, parameter, pos
 from jgen._numerics.linalg import add_diagonal, diagonal, rank_tolerance
 from jgen._numerics.platform.lapack import cholesky
 from jgen._numerics.wide import Wide
+from jgen._programs import program
 from jgen._registry import register
 from jgen.conjugate import _niw_formulas as formulas
 from jgen.conjugate import _wishart
@@ -178,7 +179,7 @@ def _checked_size(scale: Float[Array, "*batch d d"]) -> Float[Array, "*batch"]:
     return scale[..., 0, 0]
 
 
-@jax.jit
+@program
 def _definite(matrix: Float[Array, "*batch d d"]) -> Bool[Array, "*batch"]:
     sizes = jnp.sqrt(abs(diagonal(matrix)))
     symmetric = abs(matrix - matrix.mT) <= 1e-4 * sizes[..., None] * sizes[..., None, :]

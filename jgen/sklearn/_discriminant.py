@@ -18,6 +18,7 @@ from jgen._generative import scores
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import fraction
 from jgen._numerics.errors import DataError
+from jgen._programs import program
 from jgen._registry import register
 from jgen.sklearn._estimator import LabelledRows, MatrixLike
 from jgen.sklearn._gaussian import gaussian, methods_for
@@ -25,7 +26,7 @@ from jgen.sklearn._generative import Generative, checked_priors
 from jgen.sklearn._state import Recipe, State, fitted
 
 _TOL = 1e-4
-_linear_form = jax.jit(lambda density, log_prior: density.centred_form(log_prior))
+_linear_form = program(lambda density, log_prior: density.centred_form(log_prior))
 
 
 class Discriminant(Generative):

@@ -6,7 +6,6 @@ import functools
 from dataclasses import dataclass
 from typing import Any, get_args
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -17,6 +16,7 @@ from jgen._families.gaussian import Gaussian
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative
 from jgen._numerics.columns import describe
+from jgen._programs import program
 from jgen._registry import register
 from jgen.sklearn._generative import NaiveBayes, checked_priors
 from jgen.sklearn._state import Recipe, fitted
@@ -86,7 +86,7 @@ class GaussianNB(NaiveBayes):
         return recipe._replace(family=Gaussian("diag", ridge=ridge))
 
 
-@jax.jit
+@program
 def _largest_variance(summary: Summary) -> Float[Array, ""]:
     """Finite even for a spoilt summary, whose estimate then names the cause."""
     columns = describe(summary.statistics.moments)

@@ -22,6 +22,7 @@ from jgen._generative.pipeline import check_summary, merge, training_data
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative
 from jgen._numerics.statistics import all_finite
+from jgen._programs import program
 from jgen.sklearn import _labels
 from jgen.sklearn._estimator import Estimator, LabelledRows, MatrixLike, needs_float64
 from jgen.sklearn._state import Recipe, State, exact, fitted
@@ -142,7 +143,7 @@ def merged(earlier: Summary | None, data: Dataset) -> Summary:
     return summary
 
 
-@jax.jit
+@program
 def _is_sound(family: Family, added: Summary, whole: Summary) -> Bool[Array, ""]:
     return all_finite(whole) & ~needs_care(family, added)
 

@@ -7,6 +7,7 @@ import safetensors.numpy
 
 import jgen
 from jgen._files import read
+from jgen._programs import forget_programs
 
 COUNTS, Y = np.array([[3, 0], [1, 1], [0, 2], [1, 5]], np.float32), np.array([0, 0, 1, 1])
 
@@ -95,7 +96,7 @@ def test_a_name_that_is_taken_is_refused(name):
 def test_loading_computes_nothing(path, compilations):
     model = jgen.fit(jgen.Gaussian("full"), np.c_[COUNTS, COUNTS[::-1] ** 2], Y)
     jgen.save(path, model)
-    jax.clear_caches()
+    forget_programs()
     compilations.clear()
     assert_identical(jgen.load(path), model)
     assert compilations == []

@@ -15,6 +15,7 @@ from jgen._data.rows.workers import MOST_WORKERS, shared_devices
 from jgen._numerics.platform.sizes import cells_in_flight
 from jgen._numerics.special import any_true
 from jgen._numerics.statistics import merge_trees
+from jgen._programs import program
 
 Kernel = Callable[..., PyTree]
 """A function of a `Block`, made by `kernel`."""
@@ -71,12 +72,12 @@ class Rows(abc.ABC):
         return None
 
 
-@jax.jit
+@program
 def run_block(compute: Kernel, block: Block, *before: Any) -> PyTree:
     return compute(*before, block._replace(x=open_staged(block.x)))
 
 
-merge_totals = jax.jit(merge_trees)
+merge_totals = program(merge_trees)
 
 
 def fold(parts: Iterable[PyTree]) -> PyTree:
@@ -84,7 +85,7 @@ def fold(parts: Iterable[PyTree]) -> PyTree:
     return reduce(lambda total, part: merge_totals(jax.block_until_ready(total), part), parts)
 
 
-@jax.jit
+@program
 def map_block(compute: Kernel, block: Block) -> tuple[Array, Array]:
     values, failed = compute(open_staged(block.x))
     return values, any_true(failed & (jnp.arange(len(failed), dtype=jnp.int32) < block.span[1]))

@@ -14,6 +14,7 @@ from jgen._data.rows.base import Kernel, Rows, map_block, run_block
 from jgen._data.rows.staging import Packed, is_staged
 from jgen._numerics.statistics import merge_trees
 from jgen._numerics.wide import take_rows
+from jgen._programs import program
 
 
 @dataclass
@@ -53,7 +54,7 @@ def _block_numbers(num_rows: int, size: int) -> Array:
     return jnp.arange(-(-num_rows // size), dtype=jnp.int32)
 
 
-@partial(jax.jit, static_argnums=(2, 3))
+@partial(program, static_argnums=(2, 3))
 def reduce_whole(summarize: Kernel, whole: Block, num_rows: int, size: int) -> PyTree:
     if size == num_rows:
         return run_block(summarize, whole)
@@ -66,7 +67,7 @@ def reduce_whole(summarize: Kernel, whole: Block, num_rows: int, size: int) -> P
     return lax.scan(lambda total, index: (merge_trees(total, of_block(index)), None), empty, numbers)[0]
 
 
-@partial(jax.jit, static_argnums=(2, 3))
+@partial(program, static_argnums=(2, 3))
 def map_whole(compute: Kernel, whole: Block, num_rows: int, size: int) -> tuple[Array, Array]:
     if size == num_rows:
         return map_block(compute, whole)
@@ -82,7 +83,7 @@ def map_whole(compute: Kernel, whole: Block, num_rows: int, size: int) -> tuple[
     return output, failed.any()
 
 
-@partial(jax.jit, static_argnums=(4, 5))
+@partial(program, static_argnums=(4, 5))
 def fold_shuffled(step: Kernel, carry: PyTree, whole: Block, key: PRNGKeyArray, num_rows: int, size: int) -> PyTree:
     order = jnp.pad(jax.random.permutation(key, num_rows), (0, -num_rows % size), constant_values=num_rows)
 

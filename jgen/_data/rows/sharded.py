@@ -17,6 +17,7 @@ from jgen._data.rows.device import fold_shuffled, map_whole, reduce_whole
 from jgen._data.rows.placement import Spread, local_copy
 from jgen._numerics.checks import transforming
 from jgen._numerics.statistics import merge_tree_across
+from jgen._programs import program
 
 
 @dataclass
@@ -77,7 +78,7 @@ def _on_each_device(
     return run(spread.typed(shared, ()), spread.typed(arrays, spread.axes))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(program, static_argnums=(0, 1))
 def _reduce(spread: Spread, size: int, summarize: Kernel, arrays: PyTree) -> PyTree:
     def work(summarize: Kernel, share: Block, num_rows: int) -> PyTree:
         return merge_tree_across(reduce_whole(summarize, share, num_rows, size), spread.axes)
@@ -85,7 +86,7 @@ def _reduce(spread: Spread, size: int, summarize: Kernel, arrays: PyTree) -> PyT
     return _on_each_device(spread, work, summarize, arrays)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(program, static_argnums=(0, 1))
 def _map(spread: Spread, size: int, compute: Kernel, arrays: PyTree) -> tuple[Array, Array]:
     def work(compute: Kernel, share: Block, num_rows: int) -> tuple[Array, Array]:
         values, failed = map_whole(compute, share, num_rows, size)
@@ -94,7 +95,7 @@ def _map(spread: Spread, size: int, compute: Kernel, arrays: PyTree) -> tuple[Ar
     return _on_each_device(spread, work, compute, arrays, PartitionSpec(spread.axes or None), PartitionSpec())
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(program, static_argnums=(0, 1))
 def _fold(spread: Spread, batch_size: int, shared: tuple[Kernel, Any, PRNGKeyArray], arrays: PyTree) -> PyTree:
     def work(shared: tuple[Kernel, Any, PRNGKeyArray], share: Block, num_rows: int) -> PyTree:
         step, carry, key = shared

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import PyTree
 
@@ -21,8 +20,9 @@ from jgen._data.streams.checkpoint import Checkpoint, checksum, rows_checksum
 from jgen._migration.statistics import downgraded, upgraded
 from jgen._numerics.errors import DataError
 from jgen._numerics.statistics import all_finite
+from jgen._programs import program
 
-_all_finite = jax.jit(all_finite)
+_all_finite = program(all_finite)
 
 
 class Reached(NamedTuple):

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 
+from jgen._programs import program
+
 _CELLS_AT_ONCE = 2**22
 _ROWS_IN_LINE = 64
 
@@ -34,7 +36,7 @@ def _of_integers(codes: Shaped[np.ndarray, "n d"]) -> Shaped[np.ndarray, " d"]:
     return np.maximum(lines.reshape(_ROWS_IN_LINE, -1).max(0), codes[whole:].max(0, initial=0))
 
 
-@jax.jit
+@program
 def _on_device(codes: Shaped[Array, "n d"], weights: Shaped[Array, " n"] | None) -> Float[Array, " d"]:
     counted = jnp.isfinite(codes) if weights is None else jnp.isfinite(codes) & weights.astype(bool)[:, None]
     return jnp.where(counted, codes.astype(jnp.float32), 0).max(0)

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Sequence
 from itertools import accumulate
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -14,6 +13,7 @@ from jaxtyping import Array, Float, Int
 from jgen._numerics.special import divide
 from jgen._numerics.statistics import Statistic, take, take_classes
 from jgen._numerics.wide import Wide
+from jgen._programs import program
 from jgen._registry import register
 
 Levels = tuple[int, ...]
@@ -62,7 +62,7 @@ def starts(levels: Levels) -> list[int]:
     return list(accumulate(levels[:-1], initial=0))
 
 
-@jax.jit
+@program
 def association(counts: Float[Array, "k c"]) -> tuple[Float[Array, ""], Float[Array, "k c"]]:
     """Cramér's V of a table of counts, and each cell's signed share of the information between class and outcome."""
     joint = divide(counts, counts.sum())

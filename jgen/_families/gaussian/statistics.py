@@ -17,6 +17,7 @@ from jgen._numerics.scaling import safe_exponents, scaled
 from jgen._numerics.special import divide
 from jgen._numerics.statistics import Statistic, take
 from jgen._numerics.wide import Real, Wide, leading, take_rows
+from jgen._programs import program
 from jgen._registry import register
 
 # A deviation that grows this much in one merge has buried what the earlier rows showed.
@@ -141,7 +142,7 @@ class ScaledMoments(Statistic):
         moments = self.moments.take_columns(columns)
         return ScaledMoments(moments, jnp.where(scale == 0, 1, scale), self.rounding, unresolved)
 
-    @jax.jit
+    @program
     def by_column(self) -> ColumnFigures:
         """What a report says of each column, in its own units."""
         columns, count = describe(self.moments), jnp.broadcast_to(self.moments.count.value, self.moments.mean.shape)
@@ -176,7 +177,7 @@ def rounding_of(x: Real) -> Float[Array, ""]:
     return jnp.full_like(leading(x), epsilon**2 if isinstance(x, Wide) else epsilon, shape=())
 
 
-@jax.jit
+@program
 def _in_one_scale(stack: ScaledMoments) -> ScaledMoments:
     scale = _settled(jax.vmap(ScaledMoments._widest_scale)(stack).min(0))
     return jax.vmap(lambda part: part.with_scale(scale))(stack)

@@ -32,6 +32,7 @@ from jgen._generative.validation.subsets import Subsets
 from jgen._numerics.checks import first_index, is_traced, transforming
 from jgen._numerics.errors import DataError
 from jgen._numerics.wide import Wide, widen
+from jgen._programs import program
 from jgen.conjugate import Dirichlet
 
 # How many numbers the models of one batch of candidates may hold.
@@ -170,7 +171,7 @@ def _complements(parts: list[Summary]) -> Iterator[Summary]:
     yield before
 
 
-@partial(jax.jit, static_argnums=(3, 4, 5))
+@partial(program, static_argnums=(3, 4, 5))
 def _estimate_grid(
     grid: _Grid, summary: Summary, class_prior: ClassPrior, method: Method, size: int, quick: bool
 ) -> BayesRule:
@@ -180,7 +181,7 @@ def _estimate_grid(
     return jax.vmap(estimate, axis_size=size)(grid.varying)
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(program, static_argnums=2)
 def _averages(totals: list[list[Array]], class_weights: list[Wide], single: bool) -> tuple[Array, ...]:
     sums = jnp.stack([jnp.concatenate(batches).T for batches in totals], -1)
     sums, weights = sums[:, 0] if single else sums, jnp.stack([total.value.sum() for total in class_weights])
@@ -218,7 +219,7 @@ def _check_one_summary_serves(grid: _Grid, block: Block, num_classes: int) -> No
         ) from error
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(program, static_argnums=2)
 def _summarize_for_all(grid: _Grid, block: Block, num_classes: int) -> Summary:
     """Tracing this fails if the summary depends on a varying hyperparameter."""
 

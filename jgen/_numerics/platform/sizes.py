@@ -1,6 +1,7 @@
 """How much work a device is given at once, and how much effort its compiler spends."""
 
 from functools import cache
+from typing import Any
 
 import jax
 import jaxlib
@@ -46,12 +47,15 @@ def cells_in_flight() -> int:
     return _CPU_IN_FLIGHT if jax.default_backend() == "cpu" else _ACCELERATOR_IN_FLIGHT
 
 
-def compiler_options(cells: int) -> tuple[tuple[str, int | bool], ...]:
+def compiler_options(cells: int, device: Any) -> dict[str, int | bool]:
     """For a program that is not part of a transformation, and whose largest array holds so many numbers."""
-    if cells > _SMALL or jax.default_backend() != "cpu":
-        return ()
-    older_generator = (("xla_cpu_use_fusion_emitters", False),) if jaxlib.__version__.startswith("0.10.") else ()
-    return older_generator + ((("xla_backend_optimization_level", 0),) if cells <= _TINY else ())
+    options: dict[str, int | bool] = {}
+    if device.platform == "cpu" and cells <= _SMALL:
+        if jaxlib.__version__.startswith("0.10."):
+            options["xla_cpu_use_fusion_emitters"] = False
+        if cells <= _TINY:
+            options["xla_backend_optimization_level"] = 0
+    return options
 
 
 def round_up(size: int, bits: int = 1) -> int:

@@ -1,0 +1,71 @@
+"""`program`: what jgen writes in place of `jax.jit`."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, TypeVar, cast
+
+import jax
+from jaxtyping import PyTree
+
+from jgen._numerics.checks import transforming
+from jgen._programs.executable import Executable
+from jgen._programs.recent import Recent
+from jgen._programs.signature import Signature, signature_of
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A program holds up to a few hundred memory maps, and Linux allows a process 65,530.
+MOST_PROGRAMS = 128
+
+_executables = Recent[Signature, Executable](MOST_PROGRAMS)
+_jitted = Recent[Signature, Callable[..., Any]](MOST_PROGRAMS)
+_next_step: ContextVar[Callable[[PyTree], object] | None] = ContextVar("next_step", default=None)
+
+
+def program(function: Function, static_argnums: int | tuple[int, ...] = ()) -> Function:
+    """`jax.jit`, for a function at the top level of a module. Static arguments are passed by position."""
+    static = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
+
+    @functools.wraps(function)
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        signature, leaves = signature_of(function, static, arguments, keywords)
+        if transforming() or not signature.suits_one_executable():
+            # JAX frees what it has compiled for a function when the function goes.
+            return _jitted.get(signature, lambda: jax.jit(signature.flat_function()))(*leaves)
+        executable = _executables.get(signature, lambda: Executable(signature))
+        if not executable.is_ready:
+            _start(executable, leaves)
+        return executable(leaves)
+
+    vars(run)["static"] = static
+    return cast(Function, run)
+
+
+def _start(executable: Executable, leaves: list[Any]) -> None:
+    results, next_step = executable.start(leaves), _next_step.get()
+    if next_step is not None and not executable.is_ready:
+        next_step(results)
+
+
+def prepare(compiled: Callable[..., Any], *arguments: Any) -> PyTree:
+    """Start to compile a `program` for arguments that may be mere shapes, and return the shapes of its results."""
+    signature, leaves = signature_of(vars(compiled)["__wrapped__"], vars(compiled)["static"], arguments, {})
+    return _executables.get(signature, lambda: Executable(signature)).start(leaves)
+
+
+@contextlib.contextmanager
+def meanwhile(next_step: Callable[[PyTree], object]) -> Iterator[None]:
+    """While a program compiles within this context, `next_step` gets the shapes of its results, to `prepare` more."""
+    token = _next_step.set(next_step)
+    try:
+        yield
+    finally:
+        _next_step.reset(token)
+
+
+def forget_programs() -> None:
+    """Free every program in memory."""
+    _executables.clear()
+    _jitted.clear()
