@@ -58,7 +58,7 @@ def fit(given: Given) -> None:
 
 def predict(given: Given) -> None:
     table = _load(given.model_file)
-    data = _open(given, table.encoder.kinds, table)
+    data = _open(given, table.encoder.columns, table)
 
     def results() -> Iterator[Float[np.ndarray, "n k"]]:
         done = 0
@@ -82,7 +82,7 @@ def evaluate(given: Given) -> None:
         raise ValueError(f"The model predicts from {label!r}, so that column cannot be the label.")
     if is_npy(label) and not given.label:
         raise ValueError("The model's labels came from a file. Pass --label with the .npy file for these rows.")
-    data = _open(given, [*table.encoder.kinds, label], table)
+    data = _open(given, [*table.encoder.columns, label], table)
     _check_plot(given.plot)
     rows, scores = _labelled(data, table.encoder, label, table.classes), Assessment()
     scores.add(table, _noting_gaps(table, iter(rows)), label)

@@ -29,6 +29,7 @@ Ignore = Annotated[list[str] | None, _columns("--ignore", "Leave a column out. R
 AsNumber = Annotated[list[str] | None, _columns("--number", "Read a column as measurements.")]
 AsCount = Annotated[list[str] | None, _columns("--count", "Read a column as Poisson counts.")]
 AsCategory = Annotated[list[str] | None, _columns("--category", "Read a column as categories.")]
+AsDate = Annotated[list[str] | None, _columns("--date", "Read a column as dates, also if written as 20230406.")]
 AsText = Annotated[list[str] | None, _columns("--text", "Read a column as free text, by counting its words.")]
 AsSequence = Annotated[list[str] | None, _columns("--sequence", "Read a column as sequences of characters.")]
 AsTokens = Annotated[list[str] | None, _columns("--tokens", "Read a column as sequences of words.")]

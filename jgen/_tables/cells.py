@@ -8,8 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-Kind = Literal["number", "count", "category", "text", "sequence", "tokens", "ignore"]
+Kind = Literal["number", "count", "category", "date", "text", "sequence", "tokens", "ignore"]
 NUMERIC = ("number", "count")
+# The keys of a batch's row weights and row numbers, which no column's name can be mistaken for.
+WEIGHTS, ROW_NUMBERS = "\0weights", "\0row numbers"
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,12 @@ def select(batch: Batch, rows: Bool[np.ndarray, " rows"]) -> Batch:
 
 def num_rows(batch: Batch) -> int:
     return len(next(iter(batch.values())))
+
+
+def weights_of(batch: Batch) -> Float[np.ndarray, " rows"] | None:
+    weights = batch.get(WEIGHTS)
+    assert not isinstance(weights, Coded)
+    return weights
 
 
 def coded(batch: Batch, name: str) -> Coded:

@@ -107,7 +107,7 @@ class TableClassifier:
 
     @property
     def readings(self) -> dict[str, Reading]:
-        used = {name: Reading(kind) for name, kind in self.encoder.kinds.items()}
+        used = {name: Reading(kind) for name, kind in self.encoder.columns.items()}
         return used | {name: Reading("ignore", reason) for name, reason in self.ignored.items()}
 
     def metadata(self) -> dict[str, Any]:
@@ -120,6 +120,8 @@ class TableClassifier:
                 column["few_values"] = list(self.encoder.few_values[name].items())
             if name in self.encoder.units:
                 column["unit"] = self.encoder.units[name]
+            if name in self.encoder.dates:
+                column["date_order"] = self.encoder.dates[name]
         return {
             "recipe": asdict(self.options),
             "label": self.label,
@@ -147,6 +149,7 @@ class TableClassifier:
             {column["name"]: column["unit"] for column in columns if "unit" in column},
             record.get("decimal", ""),
             record.get("text_version", 1),
+            {column["name"]: column["date_order"] for column in columns if "date_order" in column},
         ).trimmed()
         if encoder.text_version not in get_args(TextVersion):
             raise ValueError("it splits text by rules that this jgen does not know")

@@ -1,47 +1,45 @@
 """A table in one or more files, as a stream of checked batches."""
 
-import io
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
+import pyarrow as pa
 
 from jgen._numerics.errors import DataError
 from jgen._tables.cells import NUMERIC, Batch, Cells, Coded, Kind, coded, num_rows
+from jgen._tables.dates import DateOrder, is_ambiguous, order_of
 from jgen._tables.delimited import Delimited
 from jgen._tables.interpretation import CellError, interpret, numbers
 from jgen._tables.kinds import Reading, choose_kinds
+from jgen._tables.layout import Layout
 from jgen._tables.names import require_columns, spelled_as
 from jgen._tables.numerals import DecimalMark
-from jgen._tables.paths import PARQUET, Partition, expand, is_bundled, is_npy, partitions
-from jgen._tables.readers import Bundled, FileReader, Npy, Parquet, Parsed, RawBatch
+from jgen._tables.paths import expand, partitions
+from jgen._tables.readers import FileReader, Npy, Parsed, RawBatch
 from jgen._tables.spelling import USUAL_MISSING, Spelling
 
-_NOT_TABLES = (".xlsx", ".xls", ".ods", ".zip", ".bz2", ".xz", ".lz4", ".npz", ".json", ".jsonl", ".jgen")
 _LONG_SAMPLE_ROWS = 2**15
 _BARE = Spelling()
+_REMEDIES = {
+    "": "Mend it, pass --missing {value} if that marks a missing cell",
+    "decimal": "Pass --decimal ',' or --decimal '.' to name the decimal mark",
+    "order": "Pass --date-order dmy, mdy or ymd",
+}
 
 
 class TableFiles:
     """Files, folders or globs. Each file has a header of its own, which must hold the `wanted` names."""
 
     def __init__(
-        self,
-        patterns: Sequence[str],
-        wanted: Collection[str],
-        *,
-        missing: Collection[str] | None = None,
-        decimal: str | None = None,
-        delimiter: str | None = None,
-        encoding: str = "utf-8",
+        self, patterns: Sequence[str], wanted: Collection[str], *, missing: Collection[str] | None = None, **layout: Any
     ) -> None:
-        delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
-        _check_options(decimal, delimiter, encoding)
+        self._layout = Layout(**layout)
         self.paths = [path for pattern in patterns for path in expand(pattern)]
         self.readers: list[FileReader] = []
         for path, partition in zip(self.paths, partitions(self.paths, patterns, wanted), strict=True):
-            reader = _open(path, wanted, partition, delimiter, encoding)
+            reader = self._layout.reader(path, wanted, partition)
             reader.names = spelled_as(self.readers[0].names if self.readers else (), reader.names)
             reader.names = spelled_as(wanted, reader.names)
             require_columns(wanted, reader.names, reader.path)
@@ -51,8 +49,10 @@ class TableFiles:
         )
         if not self.sample:
             raise DataError("{file} has no rows.", {"file": self.paths[0]})
+        self._later_orders: dict[str, DateOrder] = {}
         self.missing = None if missing is None else tuple(missing)
-        self._given = Spelling(USUAL_MISSING if missing is None else tuple(missing), cast(DecimalMark, decimal or ""))
+        decimal = cast(DecimalMark, self._layout.decimal or "")
+        self._given = Spelling(USUAL_MISSING if missing is None else tuple(missing), decimal)
         self.spelling = self._with_decimal(self._sampled, self.sample)
 
     @property
@@ -69,6 +69,8 @@ class TableFiles:
             for reader in self.readers
             if isinstance(reader, Delimited) and reader.header.title
         ]
+        sheets = [reader.path for reader, path in zip(self.readers, self.paths, strict=True) if reader.path != path]
+        notes = [f"Reading {sheet}." for sheet in sheets] + notes
         commas = self.spelling.decimal == "," and not self._given.decimal
         return notes[:3] + ["Commas in numbers are read as decimal marks."] * commas
 
@@ -81,7 +83,16 @@ class TableFiles:
         readings = choose_kinds(sample, overrides, self.spelling)
         if empty := [name for name, reading in readings.items() if reading.reason == "empty"]:
             readings = choose_kinds(sample | self._first_filled(empty), overrides, self.spelling)
-        return readings
+        dates = [name for name, reading in readings.items() if reading.kind == "date"]
+        orders = self._with_date_orders(self.spelling, {name: sample[name] for name in dates}).date_orders
+        return readings | {name: readings[name]._replace(date_order=orders[name]) for name in dates}
+
+    def verbatim(self, names: Sequence[str], typed: bool) -> Iterator[pa.Table]:
+        """These columns as they are written. With `typed`, they keep the types that Parquet files agree on."""
+        types = [[getattr(r, "types", r.names)[r.names.index(name)] for name in names] for r in self.readers]
+        typed = typed and all(own == types[0] for own in types)
+        for reader in self.readers:
+            yield from (pa.table(record.columns, list(names)) for record in reader.verbatim(names, typed))
 
     def samples(self, name: str) -> Iterator[Cells]:
         """The sample of one column, and then a longer one: that of a wide table has few rows."""
@@ -97,30 +108,52 @@ class TableFiles:
     def batches(self, kinds: Mapping[str, Kind], label: str | None = None, fitted: Spelling = _BARE) -> Iterator[Batch]:
         """The columns of `kinds`, and the `label` as it was typed. `fitted` is how the model's rows were written."""
         measured = [name for name, kind in kinds.items() if kind in NUMERIC]
+        dates = [name for name, kind in kinds.items() if kind == "date"]
         for reader in self.readers:
-            spelling, start = self._spelling_of(reader, measured, fitted), 1
+            spelling, start = self._spelling_of(reader, measured, dates, fitted), 1
             units = {name: fitted.units.get(name) or unit for name, unit in spelling.units.items()}
             fitted = replace(fitted, units=units)
             numeric = dict.fromkeys([*kinds, *filter(None, [label])], False)
             numeric |= {name: not (spelling.units.get(name) or spelling.needs_text) for name in measured}
             for raw in reader.read(numeric, reader.batch_rows, spelling.decimal):
                 _refuse_second_header(raw, reader.path, start)
+                batch: Batch = {}
                 try:
-                    batch = {name: _cells(name, kind, raw[name], spelling) for name, kind in kinds.items()}
+                    for name, kind in kinds.items():
+                        batch |= _cells(name, kind, raw[name], spelling)
                 except CellError as error:
                     raise _with_remedy(error, reader.path, start) from None
                 yield batch if label is None else batch | {label: cast(Coded, raw[label])}
                 start += num_rows(batch)
 
-    def _spelling_of(self, reader: FileReader, measured: list[str], fitted: Spelling) -> Spelling:
+    def _spelling_of(self, reader: FileReader, measured: list[str], dates: list[str], fitted: Spelling) -> Spelling:
         """Each file may have been saved in another country."""
         if reader is self._sampled:
             sample, spelling = self.sample, self.spelling
         else:
-            sample = reader.sample() if measured else {}
+            sample = reader.sample() if measured or dates else {}
             spelling = self._with_decimal(reader, sample)
-        spelling = replace(spelling, units=fitted.units, text_version=fitted.text_version)
+        spelling = replace(
+            spelling, units=fitted.units, text_version=fitted.text_version, date_orders=fitted.date_orders
+        )
+        spelling = self._with_date_orders(spelling, {name: sample[name] for name in dates if sample})
         return spelling.with_units_of({name: sample[name] for name in measured if sample}, reader.path)
+
+    def _with_date_orders(self, spelling: Spelling, sample: Batch) -> Spelling:
+        """The first rows of a sorted table may all lie before the 13th of a month. Then later ones decide."""
+        if order := cast(DateOrder, self._layout.date_order):
+            return replace(spelling, date_orders=dict.fromkeys(sample, order))
+        orders = dict(spelling.with_date_orders_of(sample).date_orders)
+        for name, texts in zip(sample, map(spelling.written, sample.values()), strict=True):
+            if not order_of(texts) and (not texts or any(map(is_ambiguous, texts))):
+                orders[name] = self._later_date_order(name) or orders[name]
+        return replace(spelling, date_orders=orders)
+
+    def _later_date_order(self, name: str) -> DateOrder:
+        if name not in self._later_orders:
+            batches = (raw for reader in self.readers for raw in reader.unparsed({name: False}, reader.batch_rows))
+            self._later_orders[name] = next(filter(None, (order_of(coded(raw, name).values) for raw in batches)), "")
+        return self._later_orders[name]
 
     def _with_decimal(self, reader: FileReader, sample: Batch) -> Spelling:
         if self._given.decimal:
@@ -141,32 +174,10 @@ class TableFiles:
         return found
 
 
-def _check_options(decimal: str | None, delimiter: str | None, encoding: str) -> None:
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"--decimal is '.' or ',', not {decimal!r}.")
-    if len(delimiter or ",") != 1:
-        raise ValueError(f"--delimiter is one character, or tab, not {delimiter!r}.")
-    try:
-        io.TextIOWrapper(io.BytesIO(), encoding)
-    except LookupError:
-        raise ValueError(
-            f"--encoding is a text encoding that Python knows, such as cp1252, not {encoding!r}."
-        ) from None
-
-
-def _open(path: str, wanted: Collection[str], partition: Partition, delimiter: str | None, encoding: str) -> FileReader:
-    name = path.lower()
-    if is_bundled(path):
-        return Bundled(path)
-    if name.endswith(_NOT_TABLES):
-        raise DataError("{file} is not CSV, TSV (plain, .gz or .zst), Parquet or .npy. Convert it.", {"file": path})
-    if is_npy(path):
-        return Npy(path, next(filter(is_npy, wanted), None))
-    return Parquet(path, partition) if name.endswith(PARQUET) else Delimited(path, wanted, delimiter, encoding)
-
-
-def _cells(name: str, kind: Kind, raw: Cells | Parsed, spelling: Spelling) -> Cells:
-    return numbers(name, kind, spelling, *raw) if isinstance(raw, Parsed) else interpret(name, kind, raw, spelling)
+def _cells(name: str, kind: Kind, raw: Cells | Parsed, spelling: Spelling) -> Batch:
+    if isinstance(raw, Parsed):
+        return {name: numbers(name, kind, spelling, *raw)}
+    return interpret(name, kind, raw, spelling)
 
 
 def _refuse_second_header(raw: RawBatch, path: str, start: int) -> None:
@@ -183,8 +194,6 @@ def _refuse_second_header(raw: RawBatch, path: str, start: int) -> None:
 
 
 def _with_remedy(error: CellError, path: str, start: int) -> DataError:
-    remedy = "Mend it, pass --missing {value} if that marks a missing cell"
-    if error.place["separators"]:
-        remedy = "Pass --decimal ',' or --decimal '.' to name the decimal mark"
+    remedy = _REMEDIES[error.place["doubt"]]
     template = error.template.replace("{row}", "{row} of {file}") + f" {remedy}, or --category or --ignore {{column}}."
     return DataError(template, error.place | {"file": path, "row": f"{start + error.place['row']:,}"})

@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -33,12 +33,12 @@ _ROWS = """read_csv(
 class Delimited(FileReader):
     """DuckDB reads regular UTF-8 where it lies, and any other file from a plain copy."""
 
-    def __init__(self, path: str, wanted: Collection[str], delimiter: str | None, encoding: str) -> None:
-        self.path, self._file = path, TextFile(path, encoding)
+    def __init__(self, file: TextFile, wanted: Collection[str], delimiter: str | None) -> None:
+        self.path, self._file = file.name, file
         self.header = find_header(self._file, wanted, delimiter)
         self.names = self.header.names
         self.rows = None if self._file.compression else round(os.path.getsize(self._file.path) / self.header.line_bytes)
-        self._regular = self.header.regular and codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+        self._regular = self.header.regular and codecs.lookup(file.encoding).name in ("utf-8", "utf-8-sig")
         self._copy: Scratch | None = None
 
     def read(self, numeric: Mapping[str, bool], size: int, decimal: DecimalMark = "") -> Iterator[RawBatch]:
@@ -61,6 +61,10 @@ class Delimited(FileReader):
                 name: Parsed(_floats(record[f"n{i}"]), text[name]) if i in parsed else text[name]
                 for name, i in place.items()
             }
+
+    def verbatim(self, names: Sequence[str], typed: bool) -> Iterator[pa.RecordBatch]:
+        columns = ", ".join(f"c{self.names.index(name)}" for name in names)
+        return self._text_records(f"SELECT {columns} FROM rows", self.batch_rows, 0)
 
     def declared_numbers(self) -> list[bool]:
         return [False] * len(self.names)

@@ -22,8 +22,10 @@ from jgen._families.product import Product
 from jgen._numerics.errors import DataError
 from jgen._registry import register
 from jgen._tables.cells import NUMERIC, Batch, Kind, as_coded, as_text, coded, missing_rows
+from jgen._tables.date_features import feature_kinds
+from jgen._tables.dates import DateOrder
 from jgen._tables.kinds import Reading, are_two_levels, two_value_tally
-from jgen._tables.levels import look_alikes, matches, renamed_for, unified
+from jgen._tables.levels import look_alikes, recognised, renamed_for, unified
 from jgen._tables.names import spelled_as
 from jgen._tables.numerals import DecimalMark
 from jgen._tables.spelling import Spelling
@@ -43,7 +45,8 @@ class Encoder:
     """The columns in use, and the levels, words or symbols of those that are not numbers.
 
     `sizes` are the lengths of the vocabularies in the arrays. They may leave room to grow. `few_values` has the
-    columns of numbers that have shown at most two values, with the rows at each.
+    columns of numbers that have shown at most two values, with the rows at each. `dates` are the columns that
+    `kinds` holds as several features, with the order in which their days and months were written.
     """
 
     kinds: dict[str, Kind]
@@ -54,6 +57,7 @@ class Encoder:
     units: dict[str, str] = field(default_factory=dict)
     decimal: DecimalMark = ""
     text_version: TextVersion = 1
+    dates: dict[str, DateOrder] = field(default_factory=dict)
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """A field that a pickle lacks takes its default."""
@@ -66,6 +70,8 @@ class Encoder:
         if not used:
             reasons = "; ".join(f"{name!r}: {reading.reason}" for name, reading in list(readings.items())[:8])
             raise DataError("No column is left to learn from. {reasons}", {"reasons": reasons})
+        dates = {name: reading.date_order for name, reading in used.items() if reading.kind == "date"}
+        used = _with_date_features(used)
         worded = [name for name, reading in used.items() if reading.kind not in NUMERIC]
         return Encoder(
             {name: reading.kind for name, reading in used.items()},
@@ -76,16 +82,30 @@ class Encoder:
             {name: reading.unit for name, reading in used.items() if reading.unit},
             next((reading.decimal for reading in used.values() if reading.decimal in (".", ",")), ""),
             TEXT_VERSION,
+            dates,
         )
 
     @property
+    def features(self) -> dict[str, list[str]]:
+        """For each of the table's own columns, the entries of `kinds` that it gives."""
+        of_dates = {name: list(feature_kinds(name)) for name in self.dates}
+        derived = {feature for features in of_dates.values() for feature in features[1:]}
+        return {name: of_dates.get(name, [name]) for name in self.kinds if name not in derived}
+
+    @property
+    def columns(self) -> dict[str, Kind]:
+        """The table's own columns, and their kinds."""
+        return {name: "date" if name in self.dates else self.kinds[name] for name in self.features}
+
+    @property
     def read_as(self) -> dict[str, Kind]:
-        """`kinds`, but a category of two numbers is still read as numbers."""
-        return self.kinds | dict.fromkeys(self.few_values, "number")
+        """`columns`, but a category of two numbers is still read as numbers."""
+        return self.columns | dict.fromkeys(self.few_values, "number")
 
     def spelling(self, missing: Collection[str] = ()) -> Spelling:
         """That of the rows that were fitted."""
-        return Spelling(missing, self.decimal, dict.fromkeys(self.kinds, "") | self.units, self.text_version)
+        units = dict.fromkeys(self.kinds, "") | self.units
+        return Spelling(missing, self.decimal, units, self.text_version, self.dates)
 
     @property
     def parts(self) -> dict[str, list[str]]:
@@ -121,6 +141,7 @@ class Encoder:
             units=other.units | self.units,
             decimal=self.decimal if self.decimal == other.decimal else "",
             text_version=max(self.text_version, other.text_version),
+            dates={name: order if order == other.dates.get(name) else "" for name, order in self.dates.items()},
         )
 
     def _with_tallies(self, tallies: Mapping[str, Mapping[float, int] | None]) -> "Encoder":
@@ -209,7 +230,7 @@ class Encoder:
     def codes(self, batch: Batch, name: str) -> Int[np.ndarray, " entries"]:
         cells, known = as_coded(batch[name]), self.vocabularies[name]
         if self.kinds[name] == "category":
-            known = {value: known[level] for value, level in matches(cells.values, known).items()}
+            known = {value: known[level] for value, level in recognised(cells.values, known).items()}
         return encode(known, cells)
 
     def counts(self, batch: Batch, name: str) -> scipy.sparse.csr_array:
@@ -240,6 +261,17 @@ class Encoder:
         template = error.template.replace("} of {x}", "}").replace("{x}", "{where}").replace(" of x ", " ")
         where = f"column {names[0]!r}" if len(names) == 1 else "the table"
         return type(error)(template, error.place | {"where": where})
+
+
+def _with_date_features(readings: Mapping[str, Reading]) -> dict[str, Reading]:
+    expanded = {}
+    for name, reading in readings.items():
+        features = feature_kinds(name) if reading.kind == "date" else {}
+        if taken := [feature for feature in features if feature != name and feature in readings]:
+            place = {"column": repr(taken[0]), "dates": repr(name)}
+            raise DataError("Column {column} has the name of a feature of the dates in {dates}. Ignore it.", place)
+        expanded |= {feature: Reading(kind, fixed=True) for feature, kind in features.items()} or {name: reading}
+    return expanded
 
 
 def _sequences(symbols: Int[np.ndarray, " entries"], starts: Any) -> PartInput:

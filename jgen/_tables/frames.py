@@ -9,6 +9,7 @@ from narwhals.typing import IntoDataFrame
 
 from jgen._numerics.errors import DataError
 from jgen._tables.cells import NUMERIC, Batch, Cells, Coded, Kind, as_text, code, code_sequences
+from jgen._tables.dates import is_ambiguous
 from jgen._tables.interpretation import CellError, interpret
 from jgen._tables.kinds import Reading, choose_kinds
 from jgen._tables.names import require_columns, spelled_as
@@ -28,7 +29,12 @@ def type_frame(frame: IntoDataFrame, overrides: Mapping[str, str] | None = None)
         # Row numbers show only in an unbroken run, and levels best when spread over the table.
         rows = known.head(_SAMPLE_ROWS) if numeric else known.gather_every(len(known) // _SAMPLE_ROWS + 1)
         sample[name] = whole_cells(rows, numeric)
-    return choose_kinds(sample, overrides or {}, _AS_IT_IS.with_decimal_of(sample), declared)
+    readings = choose_kinds(sample, overrides or {}, _AS_IT_IS.with_decimal_of(sample), declared)
+    for name, reading in readings.items():
+        unsettled = reading.kind == "date" and not (reading.fixed or reading.date_order)
+        if unsettled and (text := next(filter(is_ambiguous, _AS_IT_IS.written(sample[name])), None)):
+            readings[name] = Reading("ignore", f"day and month could be swapped in {text!r}; convert it to dates")
+    return readings
 
 
 def read_frame(frame: IntoDataFrame, kinds: Mapping[str, Kind], fitted: Spelling = _AS_IT_IS) -> Batch:
@@ -44,10 +50,15 @@ def read_cells(columns: Batch, kinds: Mapping[str, Kind], fitted: Spelling) -> B
     """Columns in memory, as `kinds` calls for. Their numbers are spelled as `fitted`, unless they show otherwise."""
     measured = {name: columns[name] for name, kind in kinds.items() if kind in NUMERIC}
     spelling = fitted.with_decimal_of(measured).with_units_of(measured, "the table")
-    try:
-        return {name: interpret(name, kind, columns[name], spelling) for name, kind in kinds.items()}
-    except CellError as error:
-        raise DataError(f"{error.template} Convert the column to numbers, with NaN for gaps.", error.place) from None
+    spelling = spelling.with_date_orders_of({name: columns[name] for name, kind in kinds.items() if kind == "date"})
+    batch: Batch = {}
+    for name, kind in kinds.items():
+        try:
+            batch |= interpret(name, kind, columns[name], spelling)
+        except CellError as error:
+            wanted = "dates" if kind == "date" else "numbers, with NaN for gaps"
+            raise DataError(f"{error.template} Convert the column to {wanted}.", error.place) from None
+    return batch
 
 
 def whole_cells(column: nw.Series[Any], numeric: bool) -> Cells:

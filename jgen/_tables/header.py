@@ -9,12 +9,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from jgen._numerics.errors import DataError
-from jgen._tables.names import tidied
+from jgen._tables.names import folded
 from jgen._tables.text_file import WRONG_ENCODING, TextFile
 
 _DELIMITERS = ",\t;|"
 _HEAD_CHARACTERS = 2**20
-_MOST_TITLE_ROWS = 50
+MOST_TITLE_ROWS = 50
 
 
 class Header(NamedTuple):
@@ -37,14 +37,14 @@ def find_header(file: TextFile, wanted: Collection[str], delimiter: str | None) 
         text = (stream.read(_HEAD_CHARACTERS) + stream.readline()).removeprefix("\ufeff")
         one_ending = not isinstance(stream.newlines, tuple)
     line_bytes = len(text.encode(file.encoding, "replace")) / max(1, text.count("\n"))
-    candidates, sought = [], set(map(tidied, wanted))
+    candidates, sought = [], set(map(folded, wanted))
     for mark in delimiter or _DELIMITERS:
         rows, title = csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=mark != " "), 0
         try:
-            for number, row in enumerate(islice(rows, _MOST_TITLE_ROWS), 1):
+            for number, row in enumerate(islice(rows, MOST_TITLE_ROWS), 1):
                 names = [cell.strip() for cell in row]
                 if filled := sum(map(bool, names)):
-                    rank = len(set(map(tidied, names)) & sought), filled > 1, -title, filled
+                    rank = len(set(map(folded, names)) & sought), filled > 1, -title, filled
                     regular = one_ending and rows.line_num == number
                     candidates.append((rank, Header(names, mark, rows.line_num, title, line_bytes, regular)))
                     title += 1

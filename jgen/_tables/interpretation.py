@@ -7,21 +7,43 @@ import numpy as np
 from jaxtyping import Float
 
 from jgen._numerics.errors import DataError
-from jgen._tables.cells import NUMERIC, Cells, Coded, Kind, as_coded, as_text, code_sequences
+from jgen._tables.cells import NUMERIC, Batch, Cells, Coded, Kind, as_coded, as_text, code_sequences
+from jgen._tables.date_features import features
+from jgen._tables.dates import is_date, moment
 from jgen._tables.numerals import in_unit, parse
 from jgen._tables.spelling import Spelling
 from jgen._tables.words import words
 
 
 class CellError(DataError):
-    """A cell that does not suit its column's kind. Its place says whether only the `separators` are at fault."""
+    """A cell that does not suit its column's kind. Its place has the `doubt`, "decimal" or "order", if that is all."""
 
 
-def interpret(name: str, kind: Kind, cells: Cells, spelling: Spelling) -> Cells:
-    """Floats for numbers and counts, and otherwise levels, words or symbols."""
+def interpret(name: str, kind: Kind, cells: Cells, spelling: Spelling) -> Batch:
+    """Floats for numbers and counts, several features for dates, and otherwise levels, words or symbols."""
     if kind in NUMERIC:
-        return numbers(name, kind, spelling, *((None, cells) if isinstance(cells, Coded) else (cells, None)))
-    cells = as_coded(cells)
+        return {name: numbers(name, kind, spelling, *((None, cells) if isinstance(cells, Coded) else (cells, None)))}
+    if kind == "date":
+        return _dates(name, as_coded(cells), spelling)
+    return {name: _worded(name, kind, as_coded(cells), spelling)}
+
+
+def _dates(name: str, cells: Coded, spelling: Spelling) -> Batch:
+    if cells.starts is not None:
+        raise DataError("Column {column} holds lists, not dates.", {"column": repr(name)})
+    order = spelling.date_orders.get(name, "")
+    moments = [None if spelling.is_missing_number(text) else moment(text, order) for text in cells.values]
+    unread = [not (when or spelling.is_missing_number(text)) for text, when in zip(cells.values, moments, strict=True)]
+    if not (bad := cells.looked_up(unread, False, bool)).any():
+        return features(name, cells, moments)
+    text = cells.values[cells.codes[row := int(bad.argmax())]]
+    if not is_date(text):
+        raise _holding(name, text, row, "which is not a date")
+    fault = f"but the other dates are in the order {order}" if order else "where day and month could be swapped"
+    raise _holding(name, text, row, fault, "" if order else "order")
+
+
+def _worded(name: str, kind: Kind, cells: Coded, spelling: Spelling) -> Coded:
     if cells.starts is not None:
         if kind in ("category", "text"):
             raise DataError("Column {column} holds lists, which can only be read as tokens.", {"column": repr(name)})
@@ -69,5 +91,9 @@ def _cell_error(name: str, kind: Kind, spelling: Spelling, text: str, row: int) 
         fault = f"but the other numbers are {in_unit(unit)}"
     else:
         fault = f"which is not {'a finite number' if kind == 'number' else 'a count'}"
-    place = {"column": repr(name), "row": row, "value": f"{text!r:.80}", "separators": separators}
+    return _holding(name, text, row, fault, "decimal" if separators else "")
+
+
+def _holding(name: str, text: str, row: int, fault: str, doubt: str = "") -> CellError:
+    place = {"column": repr(name), "row": row, "value": f"{text!r:.80}", "doubt": doubt}
     return CellError(f"Column {{column}} holds {{value}} in row {{row}}, {fault}.", place)

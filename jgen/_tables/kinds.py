@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from jgen._tables import identifiers
 from jgen._tables.cells import NUMERIC, Batch, Cells, Coded, Kind
-from jgen._tables.dates import date_readings
+from jgen._tables.dates import DateOrder, is_date
 from jgen._tables.identifiers import FEW_LEVELS, mostly_distinct
 from jgen._tables.levels import TRUTH_VALUES
 from jgen._tables.names import require_columns, spelled_as
@@ -39,6 +39,7 @@ class Reading(NamedTuple):
     two_valued: bool = False
     unit: str = ""
     decimal: DecimalMark = ""
+    date_order: DateOrder = ""
 
     @property
     def numeric(self) -> bool:
@@ -71,6 +72,9 @@ def choose_kinds(
         else:
             reading = _choose(name, cells, spelling) if named or isinstance(cells, Coded) else Reading("number")
         readings[name] = _described(reading, name, cells, spelling)
+    dates = {name: sample[name] for name, reading in readings.items() if reading.kind == "date"}
+    for name, order in spelling.with_date_orders_of(dates).date_orders.items():
+        readings[name] = readings[name]._replace(date_order=order)
     usable = any(reading.kind != "ignore" and not reading.constant for reading in readings.values())
     return readings if usable else with_fallbacks(readings)
 
@@ -128,12 +132,19 @@ def _choose(name: str, cells: Cells, spelling: Spelling) -> Reading:
         if count and not spelling.is_missing(text):
             counts[text.strip()] += count
     written = Counter({text: count for text, count in counts.items() if not spelling.is_missing_number(text)})
+    if _mostly_dates(list(written)[:100]):
+        return Reading("date")
     if mostly_distinct(len(written), written.total()) and identifiers.are_phones(list(written)[:100]):
         return Reading("ignore", "an identifier")
     if not _mostly_numbers(written) or _are_codes(written):
         return _for_text(counts)
     values = np.repeat([spelling.number(text, name) for text in written], list(written.values()))
     return _for_numbers(name, values)
+
+
+def _mostly_dates(texts: list[str]) -> bool:
+    """Eight digits are a date only on request."""
+    return 5 * sum(not text.isdigit() and is_date(text) for text in texts) > 4 * len(texts)
 
 
 def _mostly_numbers(counts: Counter[str]) -> bool:
@@ -181,7 +192,7 @@ def _for_text(counts: Counter[str]) -> Reading:
     if not distinct:
         return Reading("ignore", "empty")
     first = list(counts)[:100]
-    wordy = sum(map(count_words, counts)) >= _FEWEST_WORDS * distinct and not date_readings(first)
+    wordy = sum(map(count_words, counts)) >= _FEWEST_WORDS * distinct
     if wordy and (2 * distinct > total or distinct > 200):
         return Reading("ignore", "a name", "text") if identifiers.are_titled_names(first) else Reading("text")
     if not mostly_distinct(distinct, total):

@@ -15,7 +15,7 @@ import numpy as np
 import regex
 
 from jgen._tables.dates import clear_dates, iso_moment
-from jgen._tables.names import tidied
+from jgen._tables.names import by_folded, folded, tidied
 
 TRUTH_VALUES = {"false": 0, "true": 1}
 
@@ -48,6 +48,15 @@ def matches(values: Collection[str], known: Collection[str]) -> dict[str, str]:
         spellings = {key: text for text, key in reversed(keys_of(known).items())}
         found = {value: spellings[key] for value, key in keys_of(values).items() if key in spellings} | found
     return found
+
+
+def recognised(values: Collection[str], known: Collection[str]) -> dict[str, str]:
+    """`matches`, for the rows of a fitted model. Letter case counts only where it tells two of `known` apart."""
+    found = matches(values, known)
+    if len(found) == len(values):
+        return found
+    spellings = by_folded(known)
+    return {value: spellings[key] for value in values if (key := folded(value)) in spellings} | found
 
 
 def unified(values: Collection[str], known: Collection[str]) -> dict[str, str]:

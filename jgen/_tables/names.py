@@ -2,7 +2,8 @@
 
 import difflib
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 
 from jgen._numerics.errors import DataError
 
@@ -15,11 +16,31 @@ def tidied(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text.translate(_INVISIBLE)).split())
 
 
+def folded(text: str) -> str:
+    """`tidied`, and without letter case."""
+    return tidied(text).casefold()
+
+
 def spelled_as(wanted: Collection[str], names: Sequence[str]) -> list[str]:
-    """`names`, with each that looks just like one of `wanted` replaced by it."""
-    exact = set(wanted)
+    """`names`, with each that looks just like one of `wanted` replaced by it.
+
+    Letter case counts only where it tells two names apart.
+    """
+    exact, names = set(wanted), list(names)
     absent = {tidied(name): name for name in exact.difference(names)}
-    return [name if name in exact or not absent else absent.pop(tidied(name), name) for name in names]
+    names = [name if name in exact or not absent else absent.pop(tidied(name), name) for name in names]
+    if not absent:
+        return names
+    ours, theirs = by_folded(exact.difference(names)), by_folded(name for name in names if name not in exact)
+    renamed = {name: ours[key] for key, name in theirs.items() if key in ours}
+    return [renamed.get(name, name) for name in names]
+
+
+def by_folded(texts: Iterable[str]) -> dict[str, str]:
+    """Each text under its `folded` form, unless another has the same."""
+    keys = [(folded(text), text) for text in texts]
+    counts = Counter(key for key, _ in keys)
+    return {key: text for key, text in keys if counts[key] == 1}
 
 
 def require_columns(wanted: Collection[str], names: Collection[str], owner: str) -> None:

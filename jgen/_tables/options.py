@@ -58,13 +58,14 @@ class ModelOptions:
         if self.name == "markov":
             if not any(reading.kind in CHAINS for reading in readings.values()):
                 readings = with_fallbacks(readings)
-            readings = _without(readings, ("number", "count", "category", "text"), "not a sequence")
+            readings = _without(readings, ("number", "count", "category", "date", "text"), "not a sequence")
             if all(reading.kind == "ignore" for reading in readings.values()):
                 raise DataError("markov needs a column of sequences. Name one with --sequence or --tokens.")
         if self.name == "logistic":
             readings = _without(readings, CHAINS, "logistic regression takes no sequences")
         numbers = {name: reading for name, reading in readings.items() if reading.numeric}
-        if self.name in _COVARIANCES and not numbers:
+        has_dates = any(reading.kind == "date" for reading in readings.values())
+        if self.name in _COVARIANCES and not (numbers or has_dates):
             raise DataError(f"{self.name} needs a column of numbers. Use --model naive-bayes, or --number COLUMN.")
         if self.name == "lda":
             # A variance that all classes share cannot collapse in one, so two-valued columns keep their correlations.

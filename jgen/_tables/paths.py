@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 PARQUET = (".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 _BUNDLED = ("digits", "iris", "wine", "breast_cancer")
 _IN_FOLDERS = (*PARQUET, *(name + end for name in (".csv", ".tsv") for end in ("", *COMPRESSIONS)))

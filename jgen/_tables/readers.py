@@ -3,7 +3,7 @@
 import abc
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import narwhals as nw
@@ -12,7 +12,7 @@ import pyarrow as pa
 from jaxtyping import Float
 
 from jgen._numerics.errors import DataError
-from jgen._tables.cells import Batch, Cells, Coded, code_array
+from jgen._tables.cells import Batch, Cells, Coded, code_array, coded
 from jgen._tables.frames import whole_cells
 from jgen._tables.numerals import DecimalMark
 from jgen._tables.paths import Partition
@@ -43,6 +43,10 @@ class FileReader(abc.ABC):
     @abc.abstractmethod
     def read(self, numeric: Mapping[str, bool], size: int, decimal: DecimalMark = "") -> Iterator[RawBatch]:
         """The named columns, `size` rows at a time: as text, or if `numeric`, perhaps as floats or `Parsed`."""
+
+    @abc.abstractmethod
+    def verbatim(self, names: Sequence[str], typed: bool) -> Iterator[pa.RecordBatch]:
+        """The named columns as they are written: as text, or if `typed`, in the types that the file gives them."""
 
     @abc.abstractmethod
     def declared_numbers(self) -> list[bool]:
@@ -90,9 +94,19 @@ class Parquet(FileReader):
             return f"#{i + 1}::{'DOUBLE' if numeric[name] and declared[i] else 'VARCHAR'} AS c{i}"
 
         query = f"SELECT {', '.join(output(name, i) for name, i in place.items())} FROM {self._SOURCE}"
-        for record in query_file(query, self.path, {f"folder{i}": text for i, text in self._constants.items()}, size):
+        for record in self._records(query, size):
             frame = nw.from_native(pa.table(record), eager_only=True)
             yield {name: whole_cells(frame[f"c{i}"], numeric[name]) for name, i in place.items()}
+
+    def verbatim(self, names: Sequence[str], typed: bool) -> Iterator[pa.RecordBatch]:
+        def output(i: int) -> str:
+            return f"$folder{i}::VARCHAR" if i in self._constants else f"#{i + 1}{'' if typed else '::VARCHAR'}"
+
+        columns = ", ".join(f"{output(i)} AS c{i}" for i in map(self.names.index, names))
+        return self._records(f"SELECT {columns} FROM {self._SOURCE}", self.batch_rows)
+
+    def _records(self, query: str, size: int) -> Iterator[pa.RecordBatch]:
+        return query_file(query, self.path, {f"folder{i}": text for i, text in self._constants.items()}, size)
 
     def declared_numbers(self) -> list[bool]:
         return [bool(re.fullmatch(r"\w*INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\)", stored)) for stored in self.types]
@@ -119,6 +133,11 @@ class Npy(FileReader):
             # A fresh map for each batch lets the pages of the last one go.
             columns = dict(zip(self.names, self._columns().values(), strict=True))
             yield {name: cells(columns[name][start : start + size], wanted) for name, wanted in numeric.items()}
+
+    def verbatim(self, names: Sequence[str], typed: bool) -> Iterator[pa.RecordBatch]:
+        for batch in self.unparsed(dict.fromkeys(names, False), self.batch_rows):
+            cells = [coded(batch, name) for name in names]
+            yield pa.record_batch([pa.array(c.looked_up(c.values, None, object), pa.string()) for c in cells], names)
 
     def declared_numbers(self) -> list[bool]:
         return [column.dtype.kind in "iuf" for column in self._columns().values()]

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from jgen._numerics.errors import DataError
 from jgen._tables.cells import Batch, Cells, Coded
+from jgen._tables.dates import DateOrder, order_of
 from jgen._tables.levels import TRUTH_VALUES, canonical
 from jgen._tables.numerals import (
     PLAIN_NUMBER,
@@ -22,17 +23,21 @@ from jgen._tables.words import TEXT_VERSION, TextVersion
 
 USUAL_MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "?")
 # These could be categories, but never numbers.
-_NOT_NUMBERS = {marker.lower() for marker in USUAL_MISSING} | {"", "none", "-", "–", "—", "."}
+_NOT_NUMBERS = {marker.lower() for marker in USUAL_MISSING} | {"", "none", "nat", "-", "–", "—", "."}
 
 
 @dataclass(frozen=True)
 class Spelling:
-    """`units` are those of the columns of numbers, as far as they are known. A bare number has ""."""
+    """`units` are those of the columns of numbers, as far as they are known. A bare number has "".
+
+    `date_orders` are those of the columns of dates.
+    """
 
     missing: Collection[str] = ()
     decimal: DecimalMark = ""
     units: Mapping[str, str] = field(default_factory=dict)
     text_version: TextVersion = TEXT_VERSION
+    date_orders: Mapping[str, DateOrder] = field(default_factory=dict)
 
     @cached_property
     def missing_numbers(self) -> list[float]:
@@ -73,6 +78,13 @@ class Spelling:
         """With the decimal mark that `sample` shows, if it shows any."""
         marks = decimal_marks(map(self.written, sample.values()))
         return replace(self, decimal="," if marks == {","} else "." if marks == {"."} else "") if marks else self
+
+    def with_date_orders_of(self, sample: Batch) -> "Spelling":
+        """With the order that each of these columns shows. One that shows none follows the rest, or keeps its own."""
+        shown = {name: order_of(self.written(cells)) for name, cells in sample.items()}
+        usual = orders.pop() if len(orders := set(filter(None, shown.values()))) == 1 else ""
+        found = {name: order or usual or self.date_orders.get(name, "") for name, order in shown.items()}
+        return replace(self, date_orders={**self.date_orders, **found})
 
     def with_units_of(self, sample: Batch, source: str) -> "Spelling":
         """With the units of these columns of numbers, which must suit those known so far."""

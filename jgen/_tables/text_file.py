@@ -46,10 +46,10 @@ class Scratch:
 class TextFile:
     """`name` is what the user called it. A pipe is saved first, because a table is read more than once."""
 
-    def __init__(self, name: str, encoding: str) -> None:
+    def __init__(self, name: str, encoding: str, saved: Scratch | None = None) -> None:
         self.name, self.encoding, self.compression = name, encoding, compression_of(name)
-        self._saved = None
-        if not os.path.isfile(name):
+        self._saved = saved
+        if saved is None and not os.path.isfile(name):
             with open(name, "rb") as pipe:
                 self._saved = Scratch(pipe)
 

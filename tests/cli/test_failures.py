@@ -37,7 +37,7 @@ def refused(cli, pairs):
     ("words", "message"),
     [
         ("fit absent.csv --label y -o pairs.jgen", "absent.csv: No such file"),
-        ("fit pairs.csv --label Y -o pairs.jgen", "Did you mean 'y'?"),
+        ("fit pairs.csv --label z -o pairs.jgen", "Its columns are 'x', 'y'"),
         ("fit pairs.csv --label y -o pairs.csv", "is an input"),
         ("fit pairs.csv --label y -o absent/a.jgen", "absent: No such folder"),
         ("fit pairs.jgen --label y -o a.jgen", "is not CSV"),

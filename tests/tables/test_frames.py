@@ -116,7 +116,7 @@ def test_one_long_sequence_pads_no_others():
         ({"size": ["1", "big"]}, {"size": "number"}, "'size' holds 'big' in row 1"),
         ({"size": [1, np.inf]}, {"size": "number"}, "'size' holds 'inf' in row 1"),
         ({"visits": [1, -2]}, {"visits": "count"}, "'-2' in row 1, which is not a count"),
-        ({"SIZE": [1]}, {"size": "number"}, "no column 'size'.*Did you mean 'SIZE'"),
+        ({"sizes": [1]}, {"size": "number"}, "no column 'size'.*Did you mean 'sizes'"),
     ],
 )
 def test_a_bad_frame_is_refused(columns, kinds, message):
