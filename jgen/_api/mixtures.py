@@ -1,3 +1,6 @@
-"""More public names of `jgen`."""
+"""The public names for mixtures, and for summaries in research code."""
 
-__all__: list[str] = []
+from jgen._families.mixture import Mixture
+from jgen._generative.incomplete import summarize_mixture
+
+__all__ = ["Mixture", "summarize_mixture"]

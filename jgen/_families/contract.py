@@ -209,6 +209,10 @@ class Family(Reader, Generic[Statistics, Fitted]):
         """The family with whatever it takes from the data fixed, from a random sample `x` of all the rows."""
         return self
 
+    def recalled(self, statistics: Statistics) -> Self:
+        """The family with what it has yet to learn taken from `statistics`, which keep it as a `Learned`."""
+        return self
+
     # Settings that `fit_calibrated` chooses from held-out scores. None of them changes the summary.
 
     def open_settings(self) -> dict[Hashable, Sequence[Any]]:

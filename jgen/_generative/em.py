@@ -1,4 +1,4 @@
-"""Expectation-maximisation, for whatever is hidden: cells, labels or both.
+"""Expectation-maximisation, for whatever is hidden: cells, labels or components.
 
 E-step:  summary ← E[summarize(complete rows) | what was observed, θ]
 M-step:  θ ← estimate(summary)
@@ -57,11 +57,12 @@ class Goal(eqx.Module):
 
     With an `anchor`, to which the prior stays tuned, EM climbs the log-likelihood plus the log-prior, until that
     gains less than `tolerance` a row. Without one the prior follows the summary, so there is nothing to climb.
-    EM then stops once the density moves by less than `tolerance`, and records that movement as its objective.
+    EM then stops once the log-likelihood changes that little or, if the E-step does not give it, once the density
+    moves by less than `tolerance`. It records whichever it watches as its objective.
     """
 
     family: Family
-    tolerance: Float[Array, ""]
+    tolerance: Float[Array, ""] | float
     method: Method = eqx.field(static=True)
     max_steps: int = eqx.field(static=True)
     class_prior: ClassPrior = None
@@ -87,8 +88,9 @@ def run_em(goal: Goal, expect: Expectation, start: Summary) -> tuple[Summary, EM
     def step(last: _Step) -> _Step:
         summary, log_likelihood = expect(last.rule)
         rule, measure = _maximize(goal, summary, last.rule if goal.anchor is None else None)
-        if log_likelihood is None:
-            return _Step(summary, summary, rule, measure, *_recorded(goal, last.info, measure, None, 1.0))
+        if goal.anchor is None:
+            counts = 1.0 if log_likelihood is None else summary.class_weights.high
+            return _Step(summary, summary, rule, measure, *_recorded(goal, last.info, measure, log_likelihood, counts))
         record = _recorded(goal, last.info, last.measure, log_likelihood, last.summary.class_weights.high)
         return _Step(last.summary, summary, rule, measure, *record)
 
@@ -152,7 +154,7 @@ def _recorded(
     if log_likelihood is None:
         value, converged = measure, measure <= small
     else:
-        value = log_likelihood.plus(measure).value
+        value = log_likelihood.plus(0 * measure if goal.anchor is None else measure).value
         rounding = 2 * jnp.finfo(value.dtype).eps * abs(value)
         converged = (info.steps > 0) & (abs(value - info.objective[-1]) <= small + rounding) & jnp.isfinite(value)
     history = jnp.where(jnp.arange(goal.max_steps, dtype=jnp.int32) >= info.steps, value, info.objective)

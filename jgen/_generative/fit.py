@@ -12,6 +12,7 @@ from jgen._families.contract import Family, Method
 from jgen._generative.bayes import ClassPrior
 from jgen._generative.care import asks_for_care, estimate_once, summary_kernel
 from jgen._generative.incomplete import expected_summary
+from jgen._generative.learning import recalled
 from jgen._generative.model import Classifier
 from jgen._generative.pipeline import checked_options, classifier_of, estimate_checked, reduce_data, training_data
 from jgen._generative.summary import Summary
@@ -31,7 +32,8 @@ def fit(
 ) -> Classifier:
     """Fit a classifier in closed form: `estimate(family, summarize(family, x, y))`.
 
-    Under tied or full covariance, missing cells have no closed form, and the summary comes from EM.
+    Under tied or full covariance, missing cells have no closed form, and the summary comes from EM. So does a
+    `Mixture`'s.
 
     Arguments:
 
@@ -50,7 +52,7 @@ def fit(
     """
     data = training_data(family, x, y, weights, num_classes)
     class_prior = checked_options(method, class_prior, data.num_classes)
-    if transforming():
+    if transforming() or type(family).component_steps(family):
         return estimate_checked(family, expected_summary(data, method), method, class_prior, data)
     return fit_draft(family, Draft(data), method, class_prior)
 
@@ -71,6 +73,7 @@ class Draft:
 
 def fit_draft(family: Family, draft: Draft, method: Method, class_prior: ClassPrior) -> Classifier:
     """Ordinary rows take one pass and one wait. Only an estimate that fails makes anyone look at them again."""
+    family = recalled(family, draft.summary)
     rule, faults = estimate_once(family, draft.summary, method, class_prior, quick=not draft.is_careful)
     if faults is not None and np.isnan(draft.summary.class_weights.high).any() and has_missing(draft.data):
         return estimate_checked(family, expected_summary(draft.data, method), method, class_prior, draft.data)

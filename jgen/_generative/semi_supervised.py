@@ -25,8 +25,9 @@ from jgen._data.rows.sources import numbers
 from jgen._data.rows.workers import one_blas_thread
 from jgen._families.contract import Family, Method
 from jgen._generative.bayes import BayesRule
+from jgen._generative.components import stand_in
 from jgen._generative.em import EMInfo, Goal, quickly_first, run_em
-from jgen._generative.incomplete import expecting, rows_for_em, summarize_incomplete
+from jgen._generative.incomplete import fill_in, rows_for_em
 from jgen._generative.model import Classifier
 from jgen._generative.pipeline import (
     check_summary,
@@ -149,11 +150,12 @@ def _run(
         return checked(rows.reduce(kernel(_summarize_labelled, family, static=(num_classes,))))
 
     def expect(rule: BayesRule) -> tuple[Summary, Wide]:
-        family, rule = (expecting(rule), rule.marginal()) if incomplete else (goal.family, rule)
+        family = stand_in(rule, incomplete) if incomplete else goal.family.sharing_by(rule.density)
+        rule = rule.marginal() if incomplete else rule
         return rows.reduce(kernel(_expect, family, rule, unlabelled_weight))
 
     # The posterior mean gives every row some chance, even where few rows have labels.
-    labelled = summarize_incomplete(goal.family, labelled_pass) if incomplete else labelled_pass(goal.family)
+    labelled = fill_in(goal.family, labelled_pass, "mean", None) if incomplete else labelled_pass(goal.family)
     anchor = checked(expect(estimate_checked(goal.family, labelled, "mean", goal.class_prior).rule)[0])
     return run_em(replace(goal, anchor=anchor), expect, anchor)
 

@@ -16,7 +16,7 @@ from jgen._numerics.members import Members
 from jgen._numerics.platform.float64 import in_float64
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.special import divide
-from jgen._numerics.statistics import Statistic, take, take_classes
+from jgen._numerics.statistics import Statistic, scale_tree, take, take_classes
 from jgen._numerics.wide import Real, Wide, choose, difference, leading, sum_across, take_rows, widen
 from jgen._registry import register
 
@@ -89,6 +89,10 @@ class Moments(Statistic):
     def _about(self, centres: Wide) -> Wide:
         """The scatter about `centres` in place of the means."""
         return self.scatter.plus(self._outer(difference(self.mean, centres), self.count.value))
+
+    def scaled(self, factor: Float[Array, ""]) -> "Moments":
+        count, scatter = scale_tree((self.count, self.scatter), factor)
+        return Moments(count, self.mean, scatter, self.layout)
 
     def times(self, factors: Float[Array, " d"]) -> "Moments":
         """The moments of the columns multiplied by `factors`, which is exact for powers of two."""
