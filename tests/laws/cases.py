@@ -73,6 +73,22 @@ def gaussian(covariance):
     return Case(covariance, jgen.Gaussian(covariance), measurements, reference, skips_missing=covariance[0] in "ds")
 
 
+def low_rank_covariances(x, y, rank):
+    """Probabilistic PCA of each class in the units of the pooled covariance, with one noise level for all."""
+    classes, shares = range(y.max() + 1), np.bincount(y) / len(y)
+    own = np.array([np.cov(x[y == c].T, bias=True) for c in classes])
+    root = np.linalg.cholesky(np.tensordot(shares, own, 1))
+    values, vectors = np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, own).transpose(0, 2, 1)))
+    noise = shares @ values[:, :-rank].mean(1)
+    values[:, :-rank] = noise
+    axes = root @ vectors
+    return (axes * np.maximum(values, noise)[:, None]) @ axes.transpose(0, 2, 1)
+
+
+def low_rank(x, y, label, queries):
+    return stats.multivariate_normal(x[y == label].mean(0), low_rank_covariances(x, y, 1)[label]).logpdf(queries)
+
+
 def bernoulli(x, y, label, queries):
     return stats.bernoulli((x[y == label] > 0).mean(0)).logpmf(queries > 0).sum(1)
 
@@ -131,7 +147,12 @@ COUNTS = [
 CATEGORICAL = Case("categorical", jgen.Categorical([2, 3, 3]), codes, categorical, invalid=0.5)
 MARKOV = Case("markov", jgen.Markov(STATES), sequences, markov, invalid=STATES)
 BUILT_IN = [*GAUSSIANS, *COUNTS, CATEGORICAL, MARKOV, product(GAUSSIANS[2], CATEGORICAL)]
-CASES = [*BUILT_IN, Case("documented", documented_family(), waits, exponential, invalid=-1, skips_missing=False)]
+LOW_RANK = Case("low-rank", jgen.Gaussian("low-rank", rank=1), measurements, low_rank, skips_missing=False)
+CASES = [
+    *BUILT_IN,
+    LOW_RANK,
+    Case("documented", documented_family(), waits, exponential, invalid=-1, skips_missing=False),
+]
 
 
 def name(case):

@@ -9,7 +9,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import jgen
-from tests.laws.cases import CASES, CATEGORICAL, CLASSES, COUNTS, GAUSSIANS, MARKOV, name
+from tests.laws.cases import CASES, CATEGORICAL, CLASSES, COUNTS, GAUSSIANS, LOW_RANK, MARKOV, name
 
 KEY = jax.random.key(0)
 
@@ -53,7 +53,7 @@ def test_a_fitted_model_answers_every_question_alike(case, tmp_path):
     always = [
         lambda model: model.log_likelihood(x),
         lambda model: model.sample(KEY, y),
-        lambda model: model.posterior(),
+        *([] if case is LOW_RANK else [lambda model: model.posterior()]),
         reloaded,
     ]
     assert all(assert_same(question, *models) for question in always)
@@ -66,10 +66,10 @@ def test_a_fitted_model_answers_every_question_alike(case, tmp_path):
         assert_same(lambda model: (model.weights, model.bias, model.project(holes), model.density.means), *models),
     ]
     known = {"documented": 0, "product": 4, "tied": 6, "full": 5, "diag": 5, "spherical": 5}.get(case.name, 3)
-    assert offered == [number < known for number in range(6)]
+    assert offered == [number in (0, 3, 4) if case is LOW_RANK else number < known for number in range(6)]
 
 
-@pytest.mark.parametrize("case", quick_or_exhaustive(CASES, "documented"))
+@pytest.mark.parametrize("case", quick_or_exhaustive([case for case in CASES if case is not LOW_RANK], "documented"))
 def test_every_way_of_fitting_agrees(case):
     x, y = case.data(0, np.float32)
     x = x if case.name == "documented" else with_holes(x)

@@ -53,21 +53,6 @@ class GaussianDensity(Density):
     dof: eqx.AbstractVar[Float[Array, "..."] | None]
     strength: eqx.AbstractVar[Float[Array, "..."] | None]
 
-    @classmethod
-    @abc.abstractmethod
-    def of(cls, estimate: Estimate) -> tuple["GaussianDensity", Bool[Array, "k d"]]:
-        """The density, and the columns in which each class's covariance is singular."""
-
-    @abc.abstractmethod
-    def log_prior(self, pseudo: Moments, extra: Float[Array, "..."], occupied: Bool[Array, "k c"]) -> Float[Array, ""]:
-        """The log-likelihood of the `pseudo` observations, which add `extra` rows to each covariance's divisor."""
-
-    @abc.abstractmethod
-    def leave_out(
-        self, moments: Moments, free: Float[Array, "k c"], rows: LeftOut, spherical: bool
-    ) -> Float[Array, "n k"]:
-        """Each row's scores under the ML fit without it. Each class has added `free` rows to the divisor."""
-
     @abc.abstractmethod
     def _colouring(self) -> Colouring:
         """z ↦ F z, where Σ = F Fᵀ."""
@@ -140,6 +125,25 @@ class GaussianDensity(Density):
     def _given(self, x: Real, means: Wide, probabilities: Float[Array, "n k"]) -> Wide:
         """Each row's expected `means`, moved by what its observed cells say of the others."""
         return means
+
+
+class ConjugateDensity(GaussianDensity):
+    """A density whose covariance is a scatter over a divisor, so that priors and left-out rows have closed forms."""
+
+    @classmethod
+    @abc.abstractmethod
+    def of(cls, estimate: Estimate) -> tuple["GaussianDensity", Bool[Array, "k d"]]:
+        """The density, and the columns in which each class's covariance is singular."""
+
+    @abc.abstractmethod
+    def log_prior(self, pseudo: Moments, extra: Float[Array, "..."], occupied: Bool[Array, "k c"]) -> Float[Array, ""]:
+        """The log-likelihood of the `pseudo` observations, which add `extra` rows to each covariance's divisor."""
+
+    @abc.abstractmethod
+    def leave_out(
+        self, moments: Moments, free: Float[Array, "k c"], rows: LeftOut, spherical: bool
+    ) -> Float[Array, "n k"]:
+        """Each row's scores under the ML fit without it. Each class has added `free` rows to the divisor."""
 
 
 def elliptical(

@@ -13,7 +13,7 @@ from jgen._families.contract import LeftOut
 from jgen._families.gaussian.density import (
     TOLERABLE_ERROR,
     Colouring,
-    GaussianDensity,
+    ConjugateDensity,
     change_without,
     downdate,
     elliptical,
@@ -35,7 +35,7 @@ from jgen.conjugate import _wishart
 
 
 @register("jgen.DiagonalDensity")
-class DiagonalDensity(GaussianDensity):
+class DiagonalDensity(ConjugateDensity):
     """`covariance` holds each column's variance. A missing cell is left out.
 
     `dof` is [k, d] for independent Student-t columns, or [k] where they share one unknown variance.

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 from jgen._families.contract import Method
 from jgen._families.gaussian import doubts, prior, rank
 from jgen._families.gaussian.default_prior import Tuned, tuned
-from jgen._families.gaussian.density import GaussianDensity
+from jgen._families.gaussian.density import ConjugateDensity, GaussianDensity
 from jgen._families.gaussian.diagonal import DiagonalDensity
 from jgen._families.gaussian.estimate import Estimate, faults_of
 from jgen._families.gaussian.full import FullDensity
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-_DENSITIES: dict[str, type[GaussianDensity]] = {"tied": TiedDensity, "full": FullDensity, "diag": DiagonalDensity}
+_DENSITIES: dict[str, type[ConjugateDensity]] = {"tied": TiedDensity, "full": FullDensity, "diag": DiagonalDensity}
 
 
 class _Examined(NamedTuple):
@@ -83,7 +83,7 @@ def estimate(
 
 
 def log_prior(
-    family: "Gaussian", density: GaussianDensity, anchor: ScaledMoments, *, method: Method
+    family: "Gaussian", density: ConjugateDensity, anchor: ScaledMoments, *, method: Method
 ) -> Float[Array, ""]:
     held = _examine(family, anchor.with_scale(density.scale), method, density.scale)._replace(kept=density.kept)
     kept, count = density.kept, held.moments.count.value

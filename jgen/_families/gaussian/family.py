@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from jgen._families.contract import Family, Input, LeftOut, Method, changed
 from jgen._families.gaussian import doubts, estimation, evidence, expectation, settings
 from jgen._families.gaussian.careful import summarize_carefully
-from jgen._families.gaussian.density import GaussianDensity
+from jgen._families.gaussian.density import ConjugateDensity, GaussianDensity
 from jgen._families.gaussian.marginals import CorrelatedDensity, Joint
 from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._numerics.checks import Faults, fraction, non_negative, positive
@@ -32,7 +32,8 @@ from jgen._registry import register
 from jgen.conjugate import NormalInverseWishart
 
 Result = TypeVar("Result")
-Covariance = Literal["tied", "full", "diag", "spherical"]
+Covariance = Literal["tied", "full", "diag", "spherical", "low-rank"]
+_LAYOUTS: dict[str, Layout] = {"tied": "tied", "full": "full", "diag": "diag", "spherical": "diag", "low-rank": "tied"}
 
 
 @register("jgen.Gaussian")
@@ -42,7 +43,8 @@ class Gaussian(Family[ScaledMoments, Any]):
     Arguments:
 
     - `covariance`: `"tied"` is LDA, `"full"` is QDA and `"diag"` is naive Bayes. `"spherical"` has one variance
-      for each class.
+      for each class. `"low-rank"` has a shared covariance plus a few directions of each class's own.
+    - `rank`: how many such directions, 16 unless given.
     - `ddof`: under `method="ml"`, how many rows each class's mean costs. 1 gives R's divisors.
       The default prior always charges one.
     - `strength`: how many rows the default prior is worth. Left out, the evidence chooses, and
@@ -74,11 +76,19 @@ class Gaussian(Family[ScaledMoments, Any]):
     """The strength from `with_settings`, where 0 leaves the choice to the default prior."""
     is_quick: bool = eqx.field(static=True, default=False, repr=False)
 
+    def __new__(cls, covariance: Covariance = "tied", *arguments: Any, **options: Any) -> "Gaussian":
+        if covariance != "low-rank":
+            return super().__new__(cls)
+        from jgen._families.low_rank import LowRankGaussian
+
+        return super().__new__(LowRankGaussian)
+
     def __init__(
         self,
         covariance: Covariance = "tied",
         ddof: "ArrayLike" = 0,
         *,
+        rank: int | None = None,
         strength: "ArrayLike | None" = None,
         target: settings.Target | None = None,
         tail_dof: "ArrayLike | None" = None,
@@ -89,6 +99,10 @@ class Gaussian(Family[ScaledMoments, Any]):
     ) -> None:
         if covariance not in get_args(Covariance):
             raise ValueError(f"covariance must be one of {get_args(Covariance)}, not {covariance!r}.")
+        if covariance == "low-rank":
+            self.rank = settings.checked_rank(rank)
+        elif rank is not None:
+            raise ValueError(f'rank has no effect under {covariance!r}. It is for Gaussian("low-rank").')
         if prior is not None and not isinstance(prior, NormalInverseWishart):
             raise TypeError(f"prior must be a jgen.conjugate.NormalInverseWishart, not {type(prior).__name__}.")
         if prior is not None and strength is not None:
@@ -108,7 +122,7 @@ class Gaussian(Family[ScaledMoments, Any]):
 
     @property
     def layout(self) -> Layout:
-        return "diag" if self.covariance == "spherical" else self.covariance
+        return _LAYOUTS[self.covariance]
 
     @property
     def spherical(self) -> bool:
@@ -178,7 +192,7 @@ class Gaussian(Family[ScaledMoments, Any]):
         """The default prior is flat on the means, with density 1 in the data's units."""
         return self._precisely(partial(estimation.ask, question=evidence.log_evidence), statistics)
 
-    def leave_out(self, density: GaussianDensity, statistics: ScaledMoments, method: Method, rows: LeftOut) -> Array:
+    def leave_out(self, density: ConjugateDensity, statistics: ScaledMoments, method: Method, rows: LeftOut) -> Array:
         if method != "ml" or any(option is not None for option in (self.shrinkage, self.ridge, self.tail_dof)):
             raise ValueError(
                 'Leaving a row out of a Gaussian has a closed form only under method="ml", with no shrinkage, ridge '

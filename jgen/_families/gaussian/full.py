@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jgen._families.contract import LeftOut
 from jgen._families.gaussian.density import (
     Colouring,
+    ConjugateDensity,
     change_without,
     elliptical,
     prior_gaps,
@@ -30,7 +31,7 @@ from jgen._registry import register
 
 
 @register("jgen.FullDensity")
-class FullDensity(CorrelatedDensity):
+class FullDensity(CorrelatedDensity, ConjugateDensity):
     """A covariance for each class."""
 
     locations: Wide
@@ -54,6 +55,10 @@ class FullDensity(CorrelatedDensity):
     def covariance(self) -> Float[Array, "k d d"]:
         with precision_of(self.scale.dtype):
             return self.scaled_covariance / self.scale[..., None, None, :] / self.scale[..., None, :, None]
+
+    def take_classes(self, classes: Int[Array, " m"]) -> "FullDensity":
+        own = "locations", "scaled_covariance", "dof", "whitening", "log_determinant"
+        return replace(self, **take_rows({name: getattr(self, name) for name in own}, classes))
 
     def _distances(self, x: Real) -> Float[Array, "n k"]:
         rows = self.scaled(x)

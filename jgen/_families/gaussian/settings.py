@@ -9,10 +9,17 @@ from jgen._numerics.checks import non_negative, positive
 
 Target = Literal["diag", "spherical"]
 
-TAILS = 5.0, 2.0, 20.0, 1000.0
+USUAL_RANK = 16
+TAILS = 5.0, 2.0, 20.0, 100.0, 1000.0
 """Degrees of freedom. Nearly all real data have heavier tails than a Gaussian's."""
 STRENGTHS = None, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0
 """None is the strength that the default prior chooses for itself."""
+
+
+def checked_rank(rank: Any) -> int:
+    if rank is not None and (isinstance(rank, bool) or not isinstance(rank, int | np.integer) or rank < 1):
+        raise ValueError(f"rank must be a whole number from 1, not {rank!r}.")
+    return USUAL_RANK if rank is None else int(rank)
 
 
 def single(value: Any, name: str) -> Any:

@@ -86,7 +86,7 @@ class ScaledMoments(Statistic):
     def class_sizes(self) -> Float[Array, "k d"]:
         """Roughly how large the scaled cells are. It is 0 only where all are 0."""
         moments = lax.stop_gradient(self.moments)
-        count = moments.count.high.sum(0, keepdims=True) if self.layout == "tied" else moments.count.high
+        count = moments.count.high.sum(0, keepdims=True) if moments.layout == "tied" else moments.count.high
         sizes = abs(moments.mean.high) + jnp.sqrt(divide(moments.squares, count))
         return jnp.where(moments.count.high > 0, sizes, 0)
 
@@ -133,6 +133,9 @@ class ScaledMoments(Statistic):
         moments = self.with_scale(scale).moments.merge_across(axis_name)
         unresolved = jnp.where(self._buried(moments, scale), 1, self.unresolved)
         return ScaledMoments(moments, scale, *lax.pmax(lax.stop_gradient((self.rounding, unresolved)), axis_name))
+
+    def scaled(self, factor: Float[Array, ""]) -> "ScaledMoments":
+        return replace(self, moments=self.moments.scaled(factor))
 
     def take_classes(self, classes: Int[Array, " k"]) -> "ScaledMoments":
         return replace(self, moments=self.moments.take_classes(classes))

@@ -18,6 +18,7 @@ from jgen._families.contract import LeftOut
 from jgen._families.gaussian.density import (
     TOLERABLE_ERROR,
     Colouring,
+    ConjugateDensity,
     downdate,
     elliptical,
     prior_gaps,
@@ -54,7 +55,7 @@ class Projection(eqx.Module):
 
 
 @register("jgen.TiedDensity")
-class TiedDensity(CorrelatedDensity):
+class TiedDensity(CorrelatedDensity, ConjugateDensity):
     """`inflation` widens each Student-t for the uncertainty in its mean."""
 
     locations: Wide
