@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jgen._calibration.conformal import ConformalSets
+from jgen._calibration.model import CalibratedClassifier
 from jgen._data import storage
 from jgen._data.storage import FilePath, UnknownError, known
 from jgen._files import records
@@ -20,7 +22,13 @@ from jgen._numerics.errors import DataError
 from jgen._numerics.forks import refuse_forked_process
 from jgen._numerics.platform.float64 import precision_of
 
-_KINDS = {"classifier": Classifier, "logistic": LogisticClassifier, "summary": Summary}
+_KINDS = {
+    "classifier": Classifier,
+    "logistic": LogisticClassifier,
+    "calibrated": CalibratedClassifier,
+    "conformal": ConformalSets,
+    "summary": Summary,
+}
 _SHARED_KEYS = "version", "kind", "dtype", "metadata", "table"
 _HEADER_KEYS = {1: (*_SHARED_KEYS, "family", "method", "summary"), 2: (*_SHARED_KEYS, "content")}
 
@@ -50,8 +58,8 @@ def save(path: FilePath, obj: Any, *, summary: bool = True, metadata: Mapping[st
         raise TypeError(f"save takes a fitted model or a summary, not a {type(obj).__name__}.")
     refuse_forked_process()
     _check_sound(obj)
-    if not summary and kind == "classifier":
-        obj = replace(obj, summary=None)
+    if not summary:
+        obj = jax.tree.map(_without_summary, obj, is_leaf=lambda node: isinstance(node, Classifier))
     arrays: storage.Arrays = {}
     content = records.encode(obj, arrays, "summary" if kind == "summary" else "")
     storage.write(path, arrays, {"version": 2, "kind": kind, "dtype": obj.dtype.name, "content": content} | header)
@@ -107,12 +115,20 @@ def read(path: FilePath) -> tuple[Any, dict[str, Any]]:
     return obj, header.get("metadata", {})
 
 
+def _without_summary(node: Any) -> Any:
+    return replace(node, summary=None) if isinstance(node, Classifier) else node
+
+
 def _check_sound(obj: Any) -> None:
     if any(map(is_traced, jax.tree.leaves(obj))):
         raise TypeError("Nothing can be saved under a transformation. Return the model from it, and save it then.")
     sums: object
     if isinstance(obj, Summary):
         by_class, sums = obj.class_weights.high, obj
+    elif isinstance(obj, ConformalSets):
+        by_class, sums = obj.thresholds, None
+    elif isinstance(obj, CalibratedClassifier):
+        by_class, sums = obj.log_prior, (obj.weights, obj.biases)
     else:
         by_class, sums = (obj.rule.log_prior, obj.summary) if isinstance(obj, Classifier) else (obj.rule.offsets, obj)
     if by_class.ndim != 1:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,16 +21,19 @@ from jgen._generative.summary import Summary
 from jgen._numerics.checks import cast_floats, is_traced, poison
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.special import log
+from jgen._prediction.model import Model
 from jgen._programs import program
 from jgen.conjugate import Dirichlet
 
+Fitted = TypeVar("Fitted", bound=Model)
 
-def with_class_prior(model: Classifier, class_prior: ArrayLike | Dirichlet | None) -> Classifier:
+
+def with_class_prior(model: Fitted, class_prior: ArrayLike | Dirichlet | None) -> Fitted:
     """`model` with other class probabilities. Its density stays as it is.
 
     Arguments:
 
-    - `model`: a generative classifier.
+    - `model`: a generative or a calibrated classifier.
     - `class_prior`: fixed probabilities [k], a `Dirichlet`, or `None` for the training frequencies.
 
     >>> import jgen
@@ -37,7 +41,12 @@ def with_class_prior(model: Classifier, class_prior: ArrayLike | Dirichlet | Non
     >>> with_class_prior(model, [0.99, 0.01]).predict([[2.5], [3.5]]).tolist()
     [0, 0]
     """
-    _check_generative(model)
+    if hasattr(model, "with_class_prior"):
+        return model.with_class_prior(class_prior)
+    return _with_class_prior(_generative(model), class_prior)  # type: ignore[return-value]
+
+
+def _with_class_prior(model: Classifier, class_prior: ArrayLike | Dirichlet | None) -> Classifier:
     with precision_of(model.dtype):
         prior = checked_options(model.method, class_prior, model.num_classes)
         counted = prior is None or isinstance(prior, Dirichlet)
@@ -80,7 +89,7 @@ def update(
     >>> update(model, [[9], [10]], [2, 2]).predict([[0], [4], [9]]).tolist()
     [0, 1, 2]
     """
-    _check_generative(model)
+    _generative(model)
     if num_classes is None and is_traced(y) and np.ndim(y) == 1:
         num_classes = model.num_classes
     with precision_of(model.dtype):
@@ -96,6 +105,7 @@ def update(
     return estimate(model.family, summary, method=model.method, class_prior=class_prior)
 
 
-def _check_generative(model: object) -> None:
+def _generative(model: object) -> Classifier:
     if not isinstance(model, Classifier):
         raise TypeError(f"Only a jgen.Classifier keeps the summary that this needs, not a {type(model).__name__}.")
+    return model

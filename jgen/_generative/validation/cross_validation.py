@@ -6,7 +6,6 @@ import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import accumulate
 from typing import Any, NamedTuple, NoReturn
 
 import equinox as eqx
@@ -16,22 +15,19 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 from numpy.typing import ArrayLike
 
-from jgen._data import diagnosis
 from jgen._data.block import Block
 from jgen._data.dataset import Dataset
 from jgen._data.holes import has_missing
-from jgen._data.rows.base import fold, kernel, merge_totals, run_block
+from jgen._data.rows.base import kernel, run_block
 from jgen._families.contract import Family, Method
 from jgen._generative.bayes import BayesRule, ClassPrior, estimate_rule
-from jgen._generative.incomplete import expected_summary
-from jgen._generative.pipeline import check_summary, checked_options, estimate_checked, training_data
+from jgen._generative.pipeline import checked_options, estimate_checked, training_data
 from jgen._generative.summary import Summary, summarize_block
-from jgen._generative.validation.folds import FoldDealer
+from jgen._generative.validation.folded import Folded, Folds, read_folds
 from jgen._generative.validation.held_out import score_block
-from jgen._generative.validation.subsets import Subsets
+from jgen._generative.validation.subsets import with_whole_cells
 from jgen._numerics.checks import first_index, is_traced, transforming
 from jgen._numerics.errors import DataError
-from jgen._numerics.wide import Wide, widen
 from jgen._programs import program
 from jgen.conjugate import Dirichlet
 
@@ -67,6 +63,9 @@ class _Grid(NamedTuple):
     varying: PyTree
     shared: PyTree
 
+    def candidate(self, number: int) -> Family:
+        return eqx.combine(jax.tree.map(operator.itemgetter(number), self.varying), self.shared)
+
 
 def cross_validate(
     families: Family | Sequence[Family],
@@ -101,20 +100,15 @@ def cross_validate(
     candidates = list(families) if isinstance(families, Sequence) else [families]
     if not candidates:
         raise ValueError("cross_validate needs at least one family.")
-    data = training_data(candidates[0], x, y, weights, num_classes)
+    data = with_whole_cells(training_data(candidates[0], x, y, weights, num_classes), x)
     class_prior = checked_options(method, class_prior, data.num_classes)
-    grid, (names, members) = _stack(candidates, data.reader), _read_folds(folds, data)
-    subsets = Subsets(data, x, max(map(len, members)), copies=2 * len(members))
+    grid, members, single = _stack(candidates, data.reader), read_folds(folds, data), not isinstance(families, Sequence)
     if not transforming() and has_missing(data):
-        return _by_refitting(candidates, subsets, members, method, class_prior, not isinstance(families, Sequence))
-    parts = [subsets.summarize(rows) for rows in members]
+        return _by_refitting(grid, len(candidates), data, members, method, class_prior, single)
+    folded = Folded(data, members, method)
+    subsets = folded.subsets
     if len(candidates) > 1:
-        _check_one_summary_serves(grid, subsets.block(members[0][:1]), data.num_classes)
-    whole = fold(parts)
-    if not transforming():
-        check_summary(whole, data)
-        if not np.any(whole.class_weights.high):
-            raise diagnosis.no_weight()
+        _check_one_summary_serves(grid, subsets.block(np.zeros(1, int)), data.num_classes)
 
     def score_fold(name: object, rows: np.ndarray, others: Summary) -> Iterator[Array]:
         at_once = max(1, _GRID_CELLS // subsets.cells)
@@ -130,45 +124,33 @@ def cross_validate(
                     _explain(grid, start + first_index(failed)[0], name, others, method, class_prior)
             yield reduce(jnp.add, subsets.map(kernel(score_block, rules), rows))
 
-    totals = [list(score_fold(*each)) for each in zip(names, members, _complements(parts), strict=True)]
-    scores = _averages(totals, [part.class_weights for part in parts], not isinstance(families, Sequence))
-    return CrossValidation(*scores, whole)  # type: ignore[call-arg]
+    totals = [list(score_fold(name, rows, folded.others[name])) for name, rows in members.items()]
+    return CrossValidation(*_averages(totals, _fold_weights(data, members), single), folded.whole)  # type: ignore[call-arg]
 
 
 def _by_refitting(
-    candidates: list[Family],
-    subsets: Subsets,
-    folds: list[np.ndarray],
-    method: Method,
-    class_prior: ClassPrior,
-    single: bool,
+    grid: _Grid, size: int, data: Dataset, members: Folds, method: Method, class_prior: ClassPrior, single: bool
 ) -> CrossValidation:
-    """What EM makes of missing cells depends on the other rows and on the prior, so no summary can be shared."""
-    data, weights = subsets.data, np.ones(subsets.data.num_rows) if subsets.weights is None else subsets.weights
-
-    def summary(family: Family, row_weights: np.ndarray) -> Summary:
-        sized = family if (largest := data.largest_codes(family)) is None else family.sized(largest)
-        return expected_summary(replace(data, reader=sized, weights=row_weights), method)
-
-    def score(family: Family, rows: np.ndarray) -> Array:
-        others = summary(family, np.where(np.isin(np.arange(data.num_rows), rows), 0, weights))
-        rule = estimate_checked(family, others, method, class_prior).rule.marginal()
-        return reduce(jnp.add, subsets.map(kernel(score_block, jax.tree.map(lambda leaf: leaf[None], rule)), rows))
-
-    totals = [[score(family, rows) for family in candidates] for rows in folds]
-    scores = _averages(totals, [widen(jnp.asarray(weights[rows].sum(), data.dtype)) for rows in folds], single)
-    best = candidates[int(np.argmin(scores[1]))]
-    return CrossValidation(*scores, summary(best, weights))  # type: ignore[call-arg]
+    """What EM makes of missing cells depends on the prior, so each candidate has its own summaries."""
+    totals: list[list[Array]] = [[] for _ in members]
+    wholes = []
+    for family in map(grid.candidate, range(size)):
+        folded = Folded(replace(data, reader=family), members, method)
+        wholes.append(folded.whole)
+        for of_fold, (name, rows) in zip(totals, members.items(), strict=True):
+            rules = jax.tree.map(lambda leaf: leaf[None], folded.rule(family, name, class_prior))
+            of_fold.append(reduce(jnp.add, folded.subsets.map(kernel(score_block, rules), rows)))
+    scores = _averages(totals, _fold_weights(data, members), single)
+    return CrossValidation(*scores, wholes[int(np.argmin(scores[1]))])  # type: ignore[call-arg]
 
 
-def _complements(parts: list[Summary]) -> Iterator[Summary]:
-    """For each part, the merger of the others. Subtracting it from the whole would cancel."""
-    after, before = list(accumulate(parts[:0:-1], merge_totals)), parts[0]
-    yield after.pop()
-    for part in parts[1:-1]:
-        yield merge_totals(before, after.pop())
-        before = merge_totals(before, part)
-    yield before
+def _fold_weights(data: Dataset, members: Folds) -> list[Any]:
+    if data.weights is None:
+        return [data.dtype.type(len(rows)) for rows in members.values()]
+    if is_traced(data.weights):
+        return [data.weights[rows].astype(data.dtype).sum() for rows in members.values()]
+    weights = np.asarray(data.weights)
+    return [data.dtype.type(weights[rows].sum(dtype=np.float64)) for rows in members.values()]
 
 
 @partial(program, static_argnums=(3, 4, 5))
@@ -182,9 +164,9 @@ def _estimate_grid(
 
 
 @partial(program, static_argnums=2)
-def _averages(totals: list[list[Array]], class_weights: list[Wide], single: bool) -> tuple[Array, ...]:
+def _averages(totals: list[list[Array]], fold_weights: list[Array], single: bool) -> tuple[Array, ...]:
     sums = jnp.stack([jnp.concatenate(batches).T for batches in totals], -1)
-    sums, weights = sums[:, 0] if single else sums, jnp.stack([total.value.sum() for total in class_weights])
+    sums, weights = sums[:, 0] if single else sums, jnp.stack(fold_weights)
     return *(sums.sum(-1) / weights.sum()), *(sums / jnp.broadcast_to(weights, sums.shape))
 
 
@@ -232,31 +214,9 @@ def _summarize_for_all(grid: _Grid, block: Block, num_classes: int) -> Summary:
 def _explain(
     grid: _Grid, number: int, name: object, others: Summary, method: Method, class_prior: ClassPrior
 ) -> NoReturn:
-    family = eqx.combine(jax.tree.map(operator.itemgetter(number), grid.varying), grid.shared)
     context, place = "Candidate {candidate} cannot be fitted without fold {fold}.", {"candidate": number, "fold": name}
     try:
-        estimate_checked(family, others, method, class_prior)
+        estimate_checked(grid.candidate(number), others, method, class_prior)
     except DataError as error:
         raise type(error)(f"{context} {error.template}", error.place | place) from None
     raise DataError(f"{context} Its estimate is at the limit of {others.dtype}; use a stronger prior.", place)
-
-
-def _read_folds(folds: Any, data: Dataset) -> tuple[list[Any], list[np.ndarray]]:
-    """The name and the rows of each fold."""
-    if is_traced(folds) or (np.ndim(folds) == 0 and is_traced(data.y)):
-        raise ValueError("Folds must be known before a transformation: pass a NumPy array of each row's fold.")
-    folds = np.asarray(folds)
-    if folds.ndim == 0:
-        if folds.dtype.kind not in "iu" or not 2 <= folds <= data.num_rows:
-            raise ValueError(f"folds must be a whole number from 2 to the {data.num_rows} rows, not {folds}.")
-        y = np.asarray(data.y)
-        # A row of weight 0 may have the label −1.
-        labels = 1 + (y.astype(np.intp) if y.ndim == 1 else y.argmax(1))
-        folds = FoldDealer(int(folds)).deal(labels, range(data.num_classes + 1))
-    if folds.shape != (data.num_rows,):
-        raise DataError(f"folds must name a fold for each of the {data.num_rows} rows, but has shape {folds.shape}.")
-    names, numbers, sizes = np.unique(folds, return_inverse=True, return_counts=True)
-    if len(names) < 2:
-        raise DataError("folds puts every row in the same fold, which leaves nothing to fit on.")
-    order = np.argsort(numbers.astype(np.min_scalar_type(len(names))), kind="stable")
-    return names.tolist(), np.split(order, np.cumsum(sizes)[:-1])

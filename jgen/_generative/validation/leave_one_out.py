@@ -17,7 +17,7 @@ from jgen._generative.model import Classifier
 from jgen._generative.pipeline import checked_options, estimate_checked, training_data
 from jgen._generative.summary import Summary
 from jgen._generative.validation.held_out import leave_out_block
-from jgen._generative.validation.subsets import Subsets
+from jgen._generative.validation.subsets import Subsets, with_whole_cells
 from jgen._numerics.checks import is_traced
 from jgen._numerics.errors import DataError
 from jgen._prediction import outputs
@@ -58,7 +58,7 @@ def leave_one_out(
     if data.y.ndim == 2:
         raise DataError("leave_one_out needs one class for each row. For soft labels, use cross_validate.")
     class_prior = checked_options(method, class_prior, data.num_classes)
-    subsets, every_row = Subsets(data, x, data.num_rows, copies=1), np.arange(data.num_rows)
+    subsets, every_row = Subsets(with_whole_cells(data, x), data.num_rows, copies=1), np.arange(data.num_rows)
     model = estimate_checked(subsets.family, subsets.summarize(every_row), method, class_prior, data)
     blocks = list(
         subsets.map(kernel(leave_out_block, model.rule, model.summary, class_prior, static=(method,)), every_row)

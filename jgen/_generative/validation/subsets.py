@@ -27,9 +27,8 @@ _FEWEST_ROWS = 32
 class Subsets:
     """`longest` is the most rows that a choice usually holds, and `copies` how many summaries the caller keeps."""
 
-    def __init__(self, data: Dataset, x: PyTree, longest: int, copies: int) -> None:
-        # The same blocks are fitted and scored, and a score needs each sparse cell in one piece.
-        self.x = jax.tree.map(_on_host, unlabelled(data.reader, x, whole_cells=True).x)
+    def __init__(self, data: Dataset, longest: int, copies: int) -> None:
+        self.x = jax.tree.map(_on_host, data.x)
         self.data, self.family = data, data.family
         self.y, self.weights = (a if a is None or is_traced(a) else np.asarray(a) for a in (data.y, data.weights))
         self.cells = data.summary_cells()[0]
@@ -70,6 +69,11 @@ class Subsets:
         y = y.astype(np.int32 if y.ndim == 1 else dtype)
         weights = None if self.weights is None else self.weights[filled].astype(dtype)
         return Block(jax.tree.map(stage, self.x), y, weights, np.array([0, len(rows)], np.int32))  # type: ignore[arg-type]
+
+
+def with_whole_cells(data: Dataset, x: PyTree) -> Dataset:
+    """The same blocks are fitted and scored, and a score needs each sparse cell in one piece."""
+    return replace(data, x=unlabelled(data.reader, x, whole_cells=True).x)
 
 
 def _on_host(source: Source) -> Source:

@@ -1,0 +1,1 @@
+"""Probabilities that are fitted to held-out scores, pools of models, and prediction sets."""
