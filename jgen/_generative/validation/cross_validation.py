@@ -193,7 +193,7 @@ def _stack(candidates: list[Family], sized: Any) -> _Grid:
 
 def _check_one_summary_serves(grid: _Grid, block: Block, num_classes: int) -> None:
     try:
-        _summarize_for_all.eval_shape(grid, block, num_classes)
+        jax.eval_shape(partial(_summarize_for_all, num_classes=num_classes), grid, block)
     except ValueError as error:
         raise ValueError(
             "The candidates differ in how they read rows, such as a Bernoulli threshold, so one summary cannot "
@@ -201,7 +201,6 @@ def _check_one_summary_serves(grid: _Grid, block: Block, num_classes: int) -> No
         ) from error
 
 
-@partial(program, static_argnums=2)
 def _summarize_for_all(grid: _Grid, block: Block, num_classes: int) -> Summary:
     """Tracing this fails if the summary depends on a varying hyperparameter."""
 
