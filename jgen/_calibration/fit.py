@@ -107,7 +107,7 @@ def fit_pool(
 ) -> CalibratedClassifier:
     held_out = HeldOut(training, folds, scored_rows(training.sample.num_classes), seed)
     experts, scores = {}, []
-    rests = training.rest([training.learned(family) for family in families.values()], method)
+    rests = training.rest([training.learned(family, method) for family in families.values()], method)
     for name, (family, rest) in zip(families, rests, strict=True):
         with training.naming_rows():
             data = data_for(family, training.sample)

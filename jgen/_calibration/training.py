@@ -20,8 +20,8 @@ from jgen._data.streams.batches import Batches
 from jgen._data.streams.one_pass import count_rows, dataset_of
 from jgen._families.contract import Family, Input, Method, Reader
 from jgen._generative.incomplete import expected_summary, summarize_incomplete
-from jgen._generative.learning import learned_from
-from jgen._generative.pipeline import merge, summarize_data
+from jgen._generative.learning import learned_from, sized_for
+from jgen._generative.pipeline import estimate_checked, merge, summarize_data
 from jgen._generative.summary import Summary
 from jgen._generative.validation.folded import without
 from jgen._numerics.errors import DataError
@@ -61,6 +61,7 @@ class Training:
         drawn = sample_of(map(self._with_origins, one_pass()), size)
         self.scaled, origins = replace(drawn, x=drawn.x[0]), drawn.x[1].array
         self.places = origins[:, 0].astype(np.int64)
+        self.has_others = self.num_weighted > len(self.places)
         self.sample = replace(self.scaled, weights=None if (origins[:, 1] == 1).all() else origins[:, 1])
 
     def _with_origins(self, data: Dataset) -> Dataset:
@@ -73,14 +74,21 @@ class Training:
         """A context in which an error about a row of the sample names its place among all the rows."""
         return _renumbered(lambda row: int(self.places[row]))
 
-    def learned(self, family: Family) -> Family:
+    def learned(self, family: Family, method: Method) -> Family:
+        """`family` with all that it takes from the sample, so that one pass summarizes the other rows."""
         with self.naming_rows():
-            return learned_from(family, data_for(family, self.scaled))
+            family = learned_from(family, data := data_for(family, self.scaled))
+            if not (self.has_others and family.component_steps()):
+                return family
+            data.reader = sized_for(family, data)
+            return family.sharing_by(
+                estimate_checked(data.family, expected_summary(data, method), method, None).density
+            )
 
     def rest(self, families: Sequence[Family], method: Method) -> list[tuple[Family, Summary | None]]:
         """Each family, sized for all the rows, and its summary of those outside the sample."""
         totals = [_Total(family, self.sample) for family in families]
-        if self.num_weighted > len(self.places):
+        if self.has_others:
             for first, data in self._others():
                 with _renumbered(first.__add__):
                     for total in totals:
@@ -129,12 +137,12 @@ class _Total:
                 np.maximum, self.largest, data_for(self.family, data).largest_codes(self.family)
             )
         data = data_for(self.sized, data)
-        if method is not None:
-            self.summary = expected_summary(data, method)
-        elif self.needs_em or has_missing(data):
+        if not (self.needs_em or has_missing(data)):
+            self.summary = _merged(self.summary, summarize_data(data))
+        elif method is None:
             self.needs_em = True
         else:
-            self.summary = _merged(self.summary, summarize_data(data))
+            self.summary = expected_summary(data, method)
 
 
 def _merged(total: Summary | None, part: Summary) -> Summary:

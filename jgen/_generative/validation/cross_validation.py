@@ -17,13 +17,12 @@ from numpy.typing import ArrayLike
 
 from jgen._data.block import Block
 from jgen._data.dataset import Dataset
-from jgen._data.holes import has_missing
 from jgen._data.rows.base import kernel, run_block
 from jgen._families.contract import Family, Method
 from jgen._generative.bayes import BayesRule, ClassPrior, estimate_rule
 from jgen._generative.pipeline import checked_options, estimate_checked, training_data
 from jgen._generative.summary import Summary, summarize_block
-from jgen._generative.validation.folded import Folded, Folds, read_folds
+from jgen._generative.validation.folded import Folded, Folds, needs_em, read_folds
 from jgen._generative.validation.held_out import score_block
 from jgen._generative.validation.subsets import with_whole_cells
 from jgen._numerics.checks import first_index, is_traced, transforming
@@ -103,7 +102,7 @@ def cross_validate(
     data = with_whole_cells(training_data(candidates[0], x, y, weights, num_classes), x)
     class_prior = checked_options(method, class_prior, data.num_classes)
     grid, members, single = _stack(candidates, data.reader), read_folds(folds, data), not isinstance(families, Sequence)
-    if not transforming() and has_missing(data):
+    if needs_em(data):
         return _by_refitting(grid, len(candidates), data, members, method, class_prior, single)
     folded = Folded(data, members, method)
     subsets = folded.subsets
@@ -131,7 +130,7 @@ def cross_validate(
 def _by_refitting(
     grid: _Grid, size: int, data: Dataset, members: Folds, method: Method, class_prior: ClassPrior, single: bool
 ) -> CrossValidation:
-    """What EM makes of missing cells depends on the prior, so each candidate has its own summaries."""
+    """What EM makes of the rows depends on the prior, so each candidate has its own summaries."""
     totals: list[list[Array]] = [[] for _ in members]
     wholes = []
     for family in map(grid.candidate, range(size)):

@@ -34,8 +34,8 @@ class Folded:
     def __init__(self, data: Dataset, folds: Folds, method: Method, earlier: Summary | None = None) -> None:
         self.subsets = Subsets(data, max(map(len, folds.values())), copies=2 * len(folds))
         self.method, self.incomplete = method, not transforming() and bool(has_missing(data))
-        if self.incomplete:
-            # What EM makes of missing cells depends on the other rows, so no summary can be shared.
+        if needs_em(data):
+            # What EM makes of missing cells or of components depends on the other rows, so no summary can be shared.
             self.whole = expected_summary(data, method, earlier)
             others = [expected_summary(without(data, rows), method, earlier) for rows in folds.values()]
         else:
@@ -61,6 +61,10 @@ class Folded:
     def blocks(self, output: Output, rule: PyTree, rows: Int[np.ndarray, " n"]) -> list[Float[Array, "_ k"]]:
         """An output of `rule` for `rows`, followed by padding."""
         return list(self.subsets.map(kernel(_output_block, rule, static=(output,)), rows))
+
+
+def needs_em(data: Dataset) -> bool:
+    return not transforming() and bool(data.family.component_steps() or has_missing(data))
 
 
 def _output_block(output: Callable[..., Any], rule: PyTree, block: Block) -> Float[Array, "n k"]:
