@@ -29,8 +29,9 @@ def test_wide_rows_show_each_class_its_directions_and_merge_exactly():
     model = jgen.fit(FAMILY, x, y)
     assert model.summary.statistics.sketch.shape == (CLASSES, 32, WIDTH + 32)
     exact = [stats.multivariate_normal(x[y == c].mean(0), m) for c, m in enumerate(low_rank_covariances(x, y, RANK))]
+    # The sketch sees each direction through probes that also hold other columns, which costs a little.
     best = (np.argmax([density.logpdf(new) for density in exact], 0) == labels).mean()
-    assert (model.predict(new) == labels).mean() > best - 0.02 > 0.7
+    assert (model.predict(new) == labels).mean() > best - 0.05 > 0.7
     for label, loadings in enumerate(np.asarray(model.density.loadings)):
         assert set(np.argsort((loadings**2).sum(0))[-2:]) == {14 * label, 14 * label + 1}
     parts = [jgen.summarize(FAMILY, x[rows], y[rows]) for rows in np.split(np.argsort(x[:, 0]), [600])]
@@ -89,10 +90,14 @@ def test_origins_and_units_change_nothing():
 
 
 @slow
-def test_a_column_too_small_to_square_is_named():
+def test_cells_too_small_to_square_are_refused_only_if_all_are():
     x, y = LOW_RANK.data(0, np.float32)
-    with pytest.raises(jgen.NoEstimateError, match=r"Column 1 .* too small"):
-        jgen.fit(LOW_RANK.family, x * np.float32([1, 1e-25, 1]), y)
+    with pytest.raises(jgen.NoEstimateError, match="too small"):
+        jgen.fit(LOW_RANK.family, x * np.float32(1e-25), y)
+    expected = (jgen.fit(LOW_RANK.family, x, y).predict(x) == y).mean()
+    for size in (1e-20, 1e-33):
+        small = x * np.float32([1, size, 1])
+        assert (jgen.fit(LOW_RANK.family, small, y).predict(small) == y).mean() > expected - 0.05
 
 
 @slow

@@ -20,7 +20,7 @@ from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._families.gaussian.tied import TiedDensity
 from jgen._families.low_rank.density import LowRankDensity, principal_axes
 from jgen._numerics.checks import Faults
-from jgen._numerics.linalg import diagonal, rank_tolerance
+from jgen._numerics.linalg import rank_tolerance
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.special import divide
 
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from jgen._families.low_rank.family import LowRankGaussian
 
 _NOTHING_LEFT = f"Outside each class's own directions {{x}} has no spread: lower the rank. {USE_THE_PRIOR}"
-_TOO_SMALL = 'Column {column} of {x} is too small to square in this precision, as "low-rank" must. Rescale it.'
 
 
 def with_own_directions(
@@ -38,9 +37,7 @@ def with_own_directions(
     factors: Float[Array, "k p d"],
     *,
     method: Method,
-    least: float,
 ) -> tuple[LowRankDensity, Faults]:
-    """The sketch is in the columns' own units, where it cannot hold a variance below `least`."""
     moments, whitening = statistics.with_scale(pooled.scale).moments, pooled.whitening
     count, (k, d) = moments.count.value, moments.mean.shape
     dimension = pooled.kept.sum(dtype=count.dtype)
@@ -60,7 +57,5 @@ def with_own_directions(
     share = divide(m + usual * tau, m + usual)
 
     singular = (left <= rank_tolerance(whitening) * total) & pooled.kept.any() & (method == "ml")
-    variances = diagonal(pooled.scaled_covariance) / pooled.scale / pooled.scale
-    tiny = pooled.kept & (pooled.scale > 1) & (variances < least)
-    faults = {_NOTHING_LEFT: jnp.broadcast_to(singular, k), _TOO_SMALL: jnp.broadcast_to(tiny, (k, d))}
+    faults = {_NOTHING_LEFT: jnp.broadcast_to(singular, k)}
     return LowRankDensity.around(pooled, jnp.where(share > 0, share, 1), directions, excess), faults

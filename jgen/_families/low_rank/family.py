@@ -26,9 +26,10 @@ from jgen._numerics.wide import Real, Wide, choose, difference, leading, widen
 from jgen._registry import register
 
 # Embeddings have light tails, and gain from far more shrinkage than their evidence asks for.
-_TAILS = 300.0, 5.0, 30.0, 3000.0
+_TAILS = 1000.0, 5.0, 20.0, 100.0
 _STRENGTHS = 4096.0, 1.0, 16.0, 256.0, 1024.0, 16384.0, 65536.0
 _LARGEST_KEPT_SKETCH = 2**25
+_TOO_SMALL = 'The cells of {x} are too small to square in this precision, as "low-rank" must. Rescale them.'
 
 
 @register("jgen.LowRankGaussian")
@@ -68,11 +69,10 @@ class LowRankGaussian(Gaussian):
             raise ValueError('Gaussian("low-rank") has no exact predictive. For heavier tails, give it a tail_dof.')
         statistics = self._sketched(statistics)
         pooled, faults = super().estimate_held(statistics, anchor, method)
-        least = float(jnp.finfo(statistics.sketch.dtype).tiny) ** 0.8
         # The factors are taken in the sketch's own precision, which says how much of it is rounding.
-        step = partial(with_own_directions, method=method, least=least)
+        step = partial(with_own_directions, method=method)
         density, own = self._precisely(step, pooled, statistics.without_sketch(), statistics.factors())
-        return density, faults | own
+        return density, faults | own | {_TOO_SMALL: jnp.broadcast_to(statistics.vanishes(), len(statistics.sketch))}
 
     def log_prior(self, density: Any, anchor: ScaledMoments, method: Method) -> Float[Array, ""]:
         """The estimate has two stages and is the mode of no posterior, so EM watches the likelihood alone."""

@@ -15,7 +15,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._numerics.linalg import add_diagonal, diagonal, whiten_firmly
@@ -70,8 +70,16 @@ class SketchedMoments(ScaledMoments):
         """F, for which Ŝ = Fᵀ F."""
         probes = self.sketch.shape[1]
         with_columns, inner = self.sketch[..., :-probes], self.sketch[..., -probes:]
-        inner = add_diagonal(inner, (diagonal(inner) == 0).astype(inner.dtype))
+        # A probe too small to square explains nothing.
+        seen = diagonal(inner) > _least_square(inner)
+        inner = add_diagonal(jnp.where(seen[:, :, None] & seen[:, None], inner, 0), (~seen).astype(inner.dtype))
+        with_columns = jnp.where(seen[:, :, None], with_columns, 0)
         return matmul(whiten_firmly(inner, jnp.ones(probes, bool)).matrix, with_columns)
+
+    def vanishes(self) -> Bool[Array, ""]:
+        """Whether the rows vary, but no column by enough to square in its own units."""
+        deviations = jnp.sqrt(self.moments.squares[0])
+        return (deviations > 0).any() & (deviations / self.scale < 1e3 * _least_square(deviations) ** 0.5).all()
 
     def merge(self, other: "SketchedMoments") -> "SketchedMoments":  # type: ignore[override]
         held, added = self.moments.count.value, other.moments.count.value
@@ -98,6 +106,10 @@ class SketchedMoments(ScaledMoments):
         probes = self.sketch.shape[1]
         both = _with_probes(gap, probes)
         return (weight * both[:, -probes:])[:, :, None] * both[:, None, :]
+
+
+def _least_square(like: Array) -> float:
+    return float(jnp.finfo(like.dtype).tiny) ** 0.8
 
 
 def _means(statistics: ScaledMoments) -> Wide:
