@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jgen._numerics.members import Members
+from jgen._numerics.padding import Size, resized
 from jgen._numerics.statistics import merge_trees
 from jgen._numerics.wide import Wide
 from jgen._registry import pickled
@@ -223,6 +224,16 @@ class Family(Reader, Generic[Statistics, Fitted]):
         """The family with a value for each of its `open_settings`. Other values should not recompile."""
         return self
 
+    # Padding, so that one program serves many sizes. Its `Density` and each `Statistic` must then define `axes()`.
+
+    def elastic(self, method: Method) -> PyTree[bool]:
+        """For each input, whether more columns of zeros, and classes without rows, can be cut off again at any step."""
+        return False
+
+    def padded(self, statistics: Statistics, size: PyTree[Size]) -> Statistics:
+        """Statistics of a larger `size`, whose estimate is that of these, once it is cut back."""
+        return resized(statistics, size)
+
     # A quicker version, for ordinary rows.
 
     def quick(self) -> Self:
@@ -293,6 +304,18 @@ def changed(module: Module, **fields: object) -> Module:
 def inputs_of(reader: Reader) -> PyTree[Input]:
     """`reader.inputs()`, without the pytree that Equinox builds for a bound method: a fifth of a small call."""
     return type(reader).inputs(reader)
+
+
+def elastic_of(family: Family, method: Method) -> PyTree[bool]:
+    """`family.elastic`, which a subclass does not inherit, as it may have changed what made that true."""
+    return type(family).elastic(family, method) if "elastic" in vars(type(family)) else False
+
+
+def elastic_inputs(family: Family, method: Method) -> frozenset[Keys]:
+    if isinstance(answer := elastic_of(family, method), bool):
+        return frozenset([()] if answer else [])
+    paths = jax.tree.flatten_with_path(answer)[0]
+    return frozenset(tuple(entry.key for entry in path) for path, is_elastic in paths if is_elastic)
 
 
 def by_part(reader: Reader, *trees: PyTree) -> list[tuple[Any, ...]]:

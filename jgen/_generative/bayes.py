@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
-from jgen._families.contract import Density, Family, Method
+from jgen._data.padding import Shape
+from jgen._families.contract import Density, Family, Method, Widths, changed, elastic_inputs
 from jgen._families.discrete import point_estimate
 from jgen._families.screening import faulty_rows
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import cast_floats
+from jgen._numerics.padding import Size, resized, with_impossible
 from jgen._numerics.special import log
 from jgen._numerics.statistics import all_finite, as_values
 from jgen._prediction.outputs import Rule
@@ -43,6 +45,16 @@ class BayesRule(Rule):
     def marginal(self) -> "BayesRule":
         """The rule for rows that may have missing cells. Without it such a row is NaN, but compiling is quicker."""
         return replace(self, density=self.density.marginal())
+
+    def shape(self, num_classes: int, widths: Widths, method: Method) -> Shape | None:
+        if Shape(num_classes, widths, frozenset()).is_tiny or "axes" not in vars(type(self.density)):
+            return None
+        return Shape(num_classes, widths, elastic_inputs(self.family, method))
+
+    def with_shape(self, shape: Shape) -> "BayesRule":
+        known = resized(self.known, Size(shape.classes, 0))
+        density = resized(self.density, shape.sizes, repeat="k")
+        return changed(self, density=density, log_prior=with_impossible(self.log_prior, shape.classes), known=known)
 
     def checked(self, x: PyTree, scores: Float[Array, "n k"]) -> Float[Array, "n k"]:
         return jnp.where(faulty_rows(self.family, x, fitting=False)[:, None], jnp.nan, scores)

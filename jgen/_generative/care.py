@@ -12,18 +12,22 @@ from jax import lax
 from jaxtyping import Array, Bool
 
 from jgen._data.diagnosis import FaultPlaces
+from jgen._data.padding import Shape
 from jgen._data.rows.base import Kernel, Rows, kernel
 from jgen._data.rows.workers import one_blas_thread, promptly
 from jgen._families.contract import NEEDS_CARE, Family, Method, by_part
+from jgen._generative import padding
 from jgen._generative.bayes import BayesRule, ClassPrior, estimate_rule
 from jgen._generative.summary import Summary, summarize_block, summarize_block_quickly
 from jgen._numerics.checks import is_traced, poison, transforming
 from jgen._numerics.control import most_in_batch
+from jgen._numerics.padding import placed
 from jgen._numerics.platform.lapack import is_large_stack
 from jgen._numerics.platform.products import MANY_COLUMNS
 from jgen._numerics.statistics import as_values
 from jgen._numerics.wide import unfoldable
 from jgen._programs import program
+from jgen.conjugate import Dirichlet
 
 
 def summary_kernel(family: Family, num_classes: int, *, quick: bool) -> Kernel:
@@ -34,7 +38,7 @@ def with_enough_digits(family: Family, num_classes: int, reduce: Callable[[Kerne
     """`reduce` runs a kernel over the rows: once, or a second time if the quick summary needs care."""
     if not transforming():
         summary = reduce(summary_kernel(family, num_classes, quick=True))
-        if type(family).quick(family) is family or not promptly(needs_care(family, summary)):
+        if type(family).quick(family) is family or not promptly(needs_care(family, padding.padded(summary))):
             return summary
     return reduce(summary_kernel(family, num_classes, quick=False))
 
@@ -66,17 +70,31 @@ def estimate_once(
     if transforming():
         rule, places = _estimate(family, unfoldable(summary), method, class_prior, quick)
     else:
+        arguments, shape = _padded_arguments(family, summary, method, class_prior, quick)
         arrays = jax.tree.leaves(summary.statistics)
-        size = max((array.size for array in arrays), default=0)
-        if size >= MANY_COLUMNS**2 and any(map(is_large_stack, arrays)):
+        if any(array.size >= MANY_COLUMNS**2 and is_large_stack(array) for array in arrays):
             with one_blas_thread():
-                rule, places = jax.block_until_ready(_estimate(family, summary, method, class_prior, quick))
+                rule, places = jax.block_until_ready(_estimate(*arguments))
         else:
-            rule, places = _estimate(family, summary, method, class_prior, quick)
+            rule, places = _estimate(*arguments)
+        rule = rule if shape is None else placed(rule.with_shape(shape))
     if is_traced(rule.log_prior):
         # So that a failed fit's parameters and gradients are NaN too.
         return replace(rule, density=poison(rule.density, jnp.isnan(rule.log_prior).any())), None
     return rule, places.unpacked() if np.isnan(promptly(rule.log_prior)).any() else None
+
+
+def _padded_arguments(
+    family: Family, summary: Summary, method: Method, class_prior: ClassPrior, quick: bool
+) -> tuple[tuple[Any, ...], Shape | None]:
+    """The arguments of `_estimate`, and the shape to cut its rule back to, if they are padded."""
+    if not padding.is_tiny(summary) and not isinstance(class_prior, Dirichlet):
+        shape = padding.shape_for(family, summary.num_classes, summary.widths, method)
+        if shape.elastic and padding.is_plain(summary):
+            larger = padding.rounded_up(summary, shape)
+            summary = padding.with_shape(summary, larger, family.padded(summary.statistics, larger.sizes))
+            return (family, summary, method, padding.padded_prior(class_prior, larger.classes), quick), shape
+    return (family, summary, method, class_prior, quick), None
 
 
 def asks_for_care(family: Family, summary: Summary, faults: Any) -> bool:

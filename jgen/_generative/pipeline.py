@@ -13,12 +13,13 @@ from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
 from jgen._data import diagnosis, hosts
+from jgen._data import padding as rows_padding
 from jgen._data.dataset import Dataset, check_widths, labelled
-from jgen._data.rows.base import Kernel, Rows, kernel, merge_totals
+from jgen._data.rows.base import Rows, kernel, merge_totals
 from jgen._data.rows.host import HostRows
 from jgen._data.streams.checkpoint import checksum
 from jgen._families.contract import Family, Method, Widths
-from jgen._generative import by_class
+from jgen._generative import by_class, padding
 from jgen._generative.bayes import BayesRule, ClassPrior
 from jgen._generative.care import asks_for_care, estimate_once, summarize_traced, with_enough_digits
 from jgen._generative.learning import check_family, learned_from, recalled, sized_for
@@ -27,6 +28,7 @@ from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative, require, transforming
 from jgen._numerics.errors import DataError, NoEstimateError
 from jgen._numerics.learned import Learned, learned_in
+from jgen._numerics.padding import placed
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.platform.sizes import accelerator_cells
 from jgen._numerics.statistics import Setting, all_finite, is_node
@@ -77,10 +79,19 @@ def merge(*summaries: Summary, axis_name: Hashable | None = None, across_hosts: 
         _check_mergeable(summaries[0], other)
     with precision_of(summaries[0].dtype):
         summaries = unfoldable(summaries) if transforming() else summaries
-        merged = reduce(merge_totals, with_common_classes(*summaries))
+        merged = _merged(with_common_classes(*summaries))
         if across_hosts:
             merged = _merge_hosts(merged)
         return merged if axis_name is None else merged.merge_across(axis_name)
+
+
+def _merged(summaries: list[Summary]) -> Summary:
+    if len(summaries) > 1 and not padding.is_tiny(summaries[0]):
+        shape = min(map(padding.own_shape, summaries), key=lambda shape: len(shape.elastic))
+        if (larger := padding.rounded_up(summaries[0], shape)) != shape:
+            merged = reduce(merge_totals, (padding.with_shape(summary, larger) for summary in summaries))
+            return placed(padding.with_shape(merged, shape))
+    return reduce(merge_totals, summaries)
 
 
 def estimate(
@@ -127,8 +138,16 @@ def summarize_data(data: Dataset) -> Summary:
     return summary
 
 
-def reduce_data(data: Dataset, summarize: Kernel) -> Summary:
+def reduce_data(data: Dataset, summarize: Any) -> Summary:
+    """`summarize` is a `summary_kernel`."""
     cells, class_cells = data.summary_cells()
+    shape = padding.shape_for(data.family, data.num_classes, data.widths)
+    if shape.elastic and not shape.is_tiny and rows_padding.may_pad(data):
+        larger = shape.rounded_up(rows_padding.cells_of(data, data.num_classes), cells)
+        if larger != shape:
+            rows = rows_padding.with_shape(data, larger).rows(cells)
+            summary = rows.reduce(kernel(summarize.function, *summarize.arguments, static=(larger.classes,)))
+            return placed(padding.with_shape(summary, shape))
     rows = data.rows(cells)
     if isinstance(rows, HostRows) and by_class.suits(rows, class_cells, cells, data.num_classes):
         # An accelerator with room for all the rows sorts them itself.
@@ -151,7 +170,7 @@ def _rows(kind: type, settings: tuple[Any, ...], arrays: PyTree) -> Rows:
 
 
 def check_summary(summary: Summary, data: Dataset | None) -> None:
-    if not _all_finite(summary):
+    if not _all_finite(padding.padded(summary)):
         if data is not None:
             diagnosis.raise_for_entries(data, fitting=True)
         elif np.isnan(summary.class_weights.high).any():
@@ -232,6 +251,8 @@ def _with_classes(summary: Summary, num_classes: int) -> Summary:
     """A part's labels may stop short of the last classes."""
     if summary.num_classes == num_classes:
         return summary
+    if len((shape := padding.own_shape(summary)).elastic) == len(shape.widths):
+        return placed(padding.with_shape(summary, shape._replace(classes=num_classes)))
     classes = np.arange(num_classes)
     return summary.take_classes(np.where(classes < summary.num_classes, classes, -1))  # type: ignore[arg-type]
 

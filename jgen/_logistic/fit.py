@@ -23,6 +23,7 @@ from numpy.typing import ArrayLike
 from jgen._data import diagnosis
 from jgen._data.block import Block
 from jgen._data.dataset import Dataset, labelled
+from jgen._data.padding import cells_of, may_pad, with_shape
 from jgen._data.rows.base import Kernel, Rows, kernel
 from jgen._data.rows.sources import Dense
 from jgen._logistic import curvature, finishing, solvers
@@ -32,11 +33,12 @@ from jgen._logistic.solvers import SearchPoint, SolverLoop
 from jgen._logistic.steps import objective
 from jgen._logistic.steps.objective import SolverResult
 from jgen._logistic.steps.problem import DataSurvey, Flag, Problem, prepare, survey_block
-from jgen._logistic.steps.rule import Features
+from jgen._logistic.steps.rule import Features, LinearRule
 from jgen._logistic.steps.scaled import Scaled, count_joint
 from jgen._logistic.steps.standard_errors import StandardErrors
 from jgen._numerics.checks import poison, transforming
 from jgen._numerics.errors import ConvergenceWarning, DataError
+from jgen._numerics.padding import placed
 from jgen._numerics.statistics import MOST_CELLS, as_totals
 from jgen._numerics.wide import Wide
 from jgen._programs import program
@@ -143,11 +145,17 @@ def fit_logistic(
     """
     options = LogisticOptions.of(l2, l1, intercept, optimizer, batch_size, key, max_steps, tolerance, standard_errors)
     data = labelled(Features(), x, y, weights, num_classes)
+    shape = larger = LinearRule.shape(data.num_classes, data.widths)
+    # Without a penalty, a column of zeros would look like one that the fit must worry about.
+    if may_pad(data) and not (options.may_be_unpenalised or options.standard_errors):
+        larger = shape.rounded_up(cells_of(data, data.num_classes), data.num_classes * data.x.width)
+    data = data if larger == shape else with_shape(data, larger)
     survey_of = survey_kernel(data, options)
     live = data.rows(data.num_classes * data.x.width, 2 * data.num_classes)
     rows = live.reusable()
     problem, starts = pose(rows.reduce(survey_of), options, data)
-    return solve(rows, live, problem, starts, options, data, solvers.to_the_end)
+    model, info = solve(rows, live, problem, starts, options, data, solvers.to_the_end)
+    return model if larger == shape else LogisticClassifier(placed(model.rule.with_shape(shape))), info
 
 
 def survey_kernel(data: Dataset, options: LogisticOptions) -> Kernel:

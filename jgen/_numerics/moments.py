@@ -13,6 +13,7 @@ from jgen._numerics.control import most_in_batch
 from jgen._numerics.entries import may_hold_non_finite
 from jgen._numerics.linalg import diagonal
 from jgen._numerics.members import Members
+from jgen._numerics.padding import Axes
 from jgen._numerics.platform.float64 import in_float64
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.special import divide
@@ -58,6 +59,10 @@ class Moments(Statistic):
         else:
             scatter = members.scatter_about(x, mean, pooled=layout == "tied")
         return Moments(widen(count), mean, widen(scatter), layout)
+
+    def axes(self) -> Axes:
+        scatter = {"diag": "k d", "tied": "d d", "full": "k d d"}[self.layout]
+        return {"count": "k d" if self.layout == "diag" else "k", "mean": "k d", "scatter": scatter}
 
     def merge(self, other: "Moments") -> "Moments":
         # The gap between two means can dwarf the scatter along other directions, whose digits must survive.

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
+from jgen._numerics.padding import Axes
 from jgen._numerics.wide import Wide, leading, widen
 from jgen._registry import pickled, register
 
@@ -83,6 +84,9 @@ class Setting(Statistic):
     def unknown(like: Float[Array, " d"]) -> "Setting":
         large = jnp.full_like(like, jnp.finfo(like.dtype).max ** 0.5)
         return Setting(-large, large)
+
+    def axes(self) -> Axes:
+        return {"least": "d", "most": "d"}
 
     def allows(self, other: "Setting") -> Bool[Array, " d"]:
         return (self.least <= other.most) & (other.least <= self.most)

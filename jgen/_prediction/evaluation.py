@@ -21,6 +21,7 @@ from jgen._numerics.errors import DataError
 from jgen._numerics.platform.float64 import in_float64, precision_of
 from jgen._numerics.wide import unfoldable
 from jgen._prediction import outputs
+from jgen._prediction.padding import padded_values
 
 if TYPE_CHECKING:
     from jgen._prediction.model import Model
@@ -57,7 +58,8 @@ def evaluate(model: "Model", output: Output, x: PyTree, rule: PyTree = None, *, 
         elif incomplete and unskipped_parts(data.reader):
             values, failed = _by_pattern(data, rows, kernel(output, _marginal(rule)))
         else:
-            values, failed = rows.map(kernel(output, rule))
+            padded = padded_values(rule, getattr(model, "method", "mean"), output, data, num_classes, cells)
+            values, failed = padded or rows.map(kernel(output, rule))
             # Complete rows never pay for compiling the marginals.
             if failed and len({jax.tree.structure(rule), jax.tree.structure(marginal := _marginal(rule))}) > 1:
                 values, failed = _by_pattern(data, rows, kernel(output, marginal), values)

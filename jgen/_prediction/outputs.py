@@ -1,15 +1,21 @@
 """What a caller can ask of a rule: each output of a block, and which of its rows have none."""
 
 import abc
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from jgen._data.padding import Shape
+from jgen._families.contract import Widths
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.platform.rowwise import log_softmax, row_argmax, row_max, row_softmax, row_sum
 from jgen._numerics.special import any_true
+
+Output = TypeVar("Output", bound=Callable[..., Any])
 
 
 class Rule(eqx.Module):
@@ -23,7 +29,22 @@ class Rule(eqx.Module):
         """The rule for rows that may have missing cells."""
         return self
 
+    def shape(self, num_classes: int, widths: Widths, method: Any) -> Shape | None:
+        """What may be padded, if anything."""
+        return None
 
+    def with_shape(self, shape: Shape) -> "Rule":
+        """The rule cut back, or padded with impossible classes and with columns that it ignores."""
+        raise NotImplementedError
+
+
+def ignores_padding(output: Output) -> Output:
+    """Marks an output that has one value for each row, or for each row and class, which padding does not change."""
+    vars(output)["ignores_padding"] = True
+    return output
+
+
+@ignores_padding
 def logits(rule: Rule, x: PyTree) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
     scores = rule.logits(x)
     # A CPU's maximum can drop a NaN.
@@ -31,15 +52,18 @@ def logits(rule: Rule, x: PyTree) -> tuple[Float[Array, "n k"], Bool[Array, " n"
     return jnp.where(bad, jnp.nan, scores), bad[:, 0]
 
 
+@ignores_padding
 def probabilities(rule: Rule, x: PyTree) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
     return row_softmax(rule.logits(x))
 
 
+@ignores_padding
 def log_probabilities(rule: Rule, x: PyTree) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
     scores, bad = logits(rule, x)
     return jnp.where(bad[:, None], jnp.nan, log_softmax(scores)), bad
 
 
+@ignores_padding
 def labels(rule: Rule, x: PyTree) -> tuple[Int[Array, " n"], Bool[Array, " n"]]:
     """An integer cannot be NaN, so a row without a prediction gets −1."""
     scores, bad = logits(rule, x)

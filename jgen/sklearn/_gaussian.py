@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from jgen._families.contract import Method
 from jgen._families.gaussian import Gaussian
+from jgen._generative.padding import padded
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative
 from jgen._numerics.columns import describe
@@ -82,7 +83,7 @@ class GaussianNB(NaiveBayes):
     def _adjusted(self, recipe: Recipe, summary: Summary) -> Recipe:
         if self.var_smoothing is None:
             return recipe
-        ridge = non_negative(self.var_smoothing, "var_smoothing") * float(_largest_variance(summary))
+        ridge = non_negative(self.var_smoothing, "var_smoothing") * float(_largest_variance(padded(summary)))
         return recipe._replace(family=Gaussian("diag", ridge=ridge))
 
 

@@ -18,6 +18,7 @@ from jgen._families.contract import Family, Method
 from jgen._generative import scores
 from jgen._generative.care import needs_care
 from jgen._generative.fit import Draft, fit_draft
+from jgen._generative.padding import padded
 from jgen._generative.pipeline import check_summary, merge, training_data
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative
@@ -137,7 +138,7 @@ def merged(earlier: Summary | None, data: Dataset) -> Summary:
     draft = Draft(data)
     summary = draft.summary if earlier is None else merge(earlier, draft.summary)
     # A small batch would spend most of its time waiting, so both questions share one program.
-    if not promptly(_is_sound(data.reader, draft.summary, summary)):
+    if not promptly(_is_sound(data.reader, padded(draft.summary), padded(summary))):
         summary = draft.refine() if earlier is None else merge(earlier, draft.refine())
         check_summary(summary, data)
     return summary

@@ -1,7 +1,7 @@
 """The user's `x`, checked for shape and ready to be cut into blocks."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,19 +26,22 @@ _SPARSE_INPUTS = Input.COUNTS, Input.ADDENDS, Input.FEATURES
 
 @dataclass
 class Dense:
+    """Blocks have `zero_columns` more than the array."""
+
     array: Any
     kind: Input
+    zero_columns: int = 0
 
     def __len__(self) -> int:
         return len(self.array)
 
     @property
     def width(self) -> int | None:
-        return None if self.kind is Input.SEQUENCES else self.array.shape[1]
+        return None if self.kind is Input.SEQUENCES else self.row_cells
 
     @property
     def row_cells(self) -> int:
-        return self.array.shape[1]
+        return self.array.shape[1] + self.zero_columns
 
     @property
     def dtype(self) -> np.dtype:
@@ -52,17 +55,20 @@ class Dense:
                 # The cast then fuses with the work, and float64 blocks are half the size.
                 return Uncast(padded(part, (size, width), np.int32, -1), dtype, wide=False)  # type: ignore[arg-type]
             return padded(part, (size, width), dtype, -1)
-        high = padded(part, (size, part.shape[1]), dtype)
+        high = padded(part, (size, self.row_cells), dtype)
         if not self._loses_digits(dtype):
             return high
-        low = np.zeros_like(high)
+        low, given = np.zeros_like(high), tuple(map(slice, part.shape))
         underflows: list[str] = []
         with np.errstate(invalid="ignore", over="ignore", under="call", call=lambda kind, _: underflows.append(kind)):
-            np.subtract(part, high[: len(part)], out=low[: len(part)], casting="same_kind")
+            np.subtract(part, high[given], out=low[given], casting="same_kind")
         if underflows:
             # Or a column of such cells would pass for a constant one.
-            high[: len(part)][(high[: len(part)] == 0) & (part != 0)] = np.finfo(dtype).smallest_subnormal
+            high[given][(high[given] == 0) & (part != 0)] = np.finfo(dtype).smallest_subnormal
         return Wide(high, low)  # type: ignore[arg-type]
+
+    def widened(self, width: int) -> "Dense":
+        return replace(self, zero_columns=width - self.array.shape[1])
 
     def _picked(self, rows: Selection, size: int) -> np.ndarray:
         """Scattered rows go straight into a block, which spares two copies."""
@@ -144,6 +150,9 @@ class Ragged:
             padded(_runs(starts[: len(tiles)], tiles, TILE_WIDTH), (capacity,), np.int32, starts[-1]),
         )
         return Packed(*parts, width=self.width or 0)  # type: ignore[misc]
+
+    def widened(self, width: int) -> "Ragged":
+        return replace(self, width=width)
 
     @cached_property
     def matrix(self) -> scipy.sparse.csr_array:

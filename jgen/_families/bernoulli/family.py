@@ -25,6 +25,7 @@ from jgen._numerics.entries import (
     with_values,
 )
 from jgen._numerics.members import Members
+from jgen._numerics.padding import Axes, Size, resized
 from jgen._numerics.statistics import Setting
 from jgen._registry import register
 from jgen.conjugate import Beta
@@ -47,6 +48,9 @@ class BernoulliDensity(Density):
             return dot(ones, if_one - if_zero) + (if_zero.sum(0, keepdims=True) - skipped)
 
         return self.table.total(add_up, relative)
+
+    def axes(self) -> Axes:
+        return {"probabilities": "k d", "table": "dd k"}
 
     def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> Float[Array, "n d"]:
         """The whole numbers on either side of the threshold: 0 and 1 by default."""
@@ -99,6 +103,12 @@ class Bernoulli(Family[dict[str, Any], BernoulliDensity]):
         observed = members.count()[:, None] - over_missing(x, members.sum)
         zeros = without_noise(observed - ones, members.count())
         return {"ones": ones, "zeros": zeros, "threshold": self.setting(x.shape[1])}
+
+    def elastic(self, method: Method) -> bool:
+        return method != "predictive" and self.alpha.ndim == self.beta.ndim == self.threshold.ndim == 0
+
+    def padded(self, statistics: dict[str, Any], size: Size) -> dict[str, Any]:
+        return resized(statistics, size, repeat="kd")
 
     def setting(self, width: int) -> Setting:
         threshold = lax.stop_gradient(broadcast_prior(self.threshold, (width,), "threshold", "one for each column"))

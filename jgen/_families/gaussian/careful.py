@@ -73,7 +73,9 @@ def unresolved_columns(x: Real, members: Members, moments: Moments) -> Float[Arr
         return lax.cond(most_in_batch((varies & ~independent).any()), check, lambda: none)
 
     by_class = moments.layout == "full"
-    wanted = jnp.append(moments.count.value[:, 0] > d, True)[0 if by_class else k :]
+    wanted = jnp.append(moments.count.value[:, 0] > (diagonal(whole) > 0).sum(dtype=whole.dtype), True)[
+        0 if by_class else k :
+    ]
     found = lax.map(
         lambda group: lax.cond(most_in_batch(group[1]), lambda: of_group(group[0]) & group[1], lambda: none),
         (jnp.arange(k + 1, dtype=jnp.int32)[-len(wanted) :], wanted),
@@ -108,7 +110,7 @@ def _separates_classes(
     between = (shares * matmul(columns.offsets, to_residuals) ** 2).sum(0)
     of_column = (shares * columns.offsets**2).sum(0) / columns.variance
     # Chance gives each class about one row's share, and arithmetic leaves a residue of its own.
-    spare = jnp.maximum((members.weights > 0).sum(dtype=count.dtype) - len(to_residuals), 0)
+    spare = jnp.maximum((members.weights > 0).sum(dtype=count.dtype) - columns.varies.sum(dtype=count.dtype), 0)
     by_chance = (8 + 2 * (count > 0).sum(dtype=count.dtype)) / spare
     residue = matmul(1e-12 * jnp.sqrt(columns.variance) + 1e-14 * abs(columns.centre.value), abs(to_residuals))
     return (between > (0.2 + of_column + by_chance) * total) & (between > residue**2)

@@ -20,6 +20,7 @@ from jgen._families.contract import Density, LeftOut, changed
 from jgen._families.gaussian.estimate import Estimate
 from jgen._families.left_out import trusted
 from jgen._numerics.moments import Moments
+from jgen._numerics.padding import Axes
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.scaling import scaled, unscaled
@@ -73,6 +74,9 @@ class GaussianDensity(Density):
     def with_tails(self, dof: Float[Array, ""], *, by_column: bool) -> Self:
         """The Student-t of the same location and shape: one for each class, or for each of its columns."""
         return changed(self, dof=jnp.broadcast_to(dof, self.locations.shape[: 2 if by_column else 1]))
+
+    def _shared_axes(self) -> Axes:
+        return {"locations": "k d", "scale": "d=1", "kept": "d", "dof": "k d=1"}
 
     def scaled(self, x: Real) -> Real:
         """A dropped column becomes 0, as it could overflow. Called inside each branch, this copies no block."""

@@ -25,6 +25,7 @@ from jgen._families.left_out import trusted
 from jgen._numerics.columns import describe
 from jgen._numerics.entries import dot, over_missing
 from jgen._numerics.moments import Moments
+from jgen._numerics.padding import Axes
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.platform.kernels import over_classes
 from jgen._numerics.platform.products import matmul
@@ -65,6 +66,9 @@ class DiagonalDensity(ConjugateDensity):
     def covariance(self) -> Float[Array, "k d"]:
         with precision_of(self.scale.dtype):
             return self.scaled_covariance / self.scale[..., None, :] / self.scale[..., None, :]
+
+    def axes(self) -> Axes:
+        return self._shared_axes() | {"scaled_covariance": "k d=1", "centre": "d"}
 
     def _distances(self, x: Real) -> Float[Array, "n k"]:
         return self._sum_over_columns(x, lambda square, _: square)

@@ -39,7 +39,7 @@ def of_summary(statistics: ScaledMoments) -> Bool[Array, ""]:
     doubtful |= rank.nearly_singular(pooled_scatter(data), rounding)
     if data.layout == "tied":
         return doubtful
-    enough_rows = data.count.value[:, 0] > len(rounding)
+    enough_rows = data.count.value[:, 0] > rank.varying(data)
     return doubtful | (rank.nearly_singular(data.scatter.high, rounding) & enough_rows).any()
 
 
@@ -77,5 +77,5 @@ def of_estimate(
     return {
         _UNRESOLVED: jnp.broadcast_to(rank.lost_columns(data, statistics.unresolved, rounding), (k, d)),
         # Only a device without float64 still has doubts. Few rows are singular in any precision.
-        NEEDS_CARE: jnp.broadcast_to(doubtful & (data.count.value.sum() > 2 * d), k),
+        NEEDS_CARE: jnp.broadcast_to(doubtful & (data.count.value.sum() > 2 * rank.varying(data)), k),
     }

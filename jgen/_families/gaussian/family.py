@@ -158,6 +158,10 @@ class Gaussian(Family[ScaledMoments, Any]):
     def with_settings(self, chosen: dict[Hashable, Any]) -> "Gaussian":
         return changed(self, **settings.as_fields(chosen))
 
+    def elastic(self, method: Method) -> bool:
+        """A constant column is dropped, unless a whole prior or some regularisation gives it a variance."""
+        return self.prior is None and self.shrinkage is None and (self.ridge is None or self.layout == "diag")
+
     def quick(self) -> "Gaussian":
         return changed(self, is_quick=True)
 

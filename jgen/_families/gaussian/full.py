@@ -22,6 +22,7 @@ from jgen._families.gaussian.density import (
 from jgen._families.gaussian.estimate import Estimate
 from jgen._families.gaussian.marginals import CorrelatedDensity, Joint, pseudo_log_likelihood, shared_fields
 from jgen._numerics.moments import Moments
+from jgen._numerics.padding import Axes
 from jgen._numerics.patterns import Incomplete, by_pattern
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.platform.kernels import over_classes
@@ -59,6 +60,10 @@ class FullDensity(CorrelatedDensity, ConjugateDensity):
     def take_classes(self, classes: Int[Array, " m"]) -> "FullDensity":
         own = "locations", "scaled_covariance", "dof", "whitening", "log_determinant"
         return replace(self, **take_rows({name: getattr(self, name) for name in own}, classes))
+
+    def axes(self) -> Axes:
+        matrices = {"scaled_covariance": "k d d", "whitening": "k d d", "dependence": "d d"}
+        return self._shared_axes() | matrices | {"log_determinant": "k"}
 
     def _distances(self, x: Real) -> Float[Array, "n k"]:
         rows = self.scaled(x)

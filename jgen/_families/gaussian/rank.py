@@ -27,6 +27,11 @@ def rounding_shares(columns: ColumnSummary, rounding: Float[Array, ""]) -> Float
     return lax.stop_gradient(jnp.minimum(shares, _MOST_ROUNDING * len(shares) ** 0.5))
 
 
+def varying(moments: Moments) -> Float[Array, ""]:
+    """How many columns vary within some class. Fewer rows than that make a scatter matrix singular."""
+    return (moments.squares > 0).any(0).sum(dtype=moments.mean.dtype)
+
+
 def informative(
     moments: Moments, columns: ColumnSummary, rounding: Float[Array, " d"] | float = 0.0
 ) -> Bool[Array, " d"]:
@@ -57,7 +62,7 @@ def lost_columns(moments: Moments, unresolved: Float[Array, " d"], rounding: Flo
     def check() -> Array:
         if moments.layout == "tied":
             return lost_in(moments.scatter.high)
-        enough_rows = moments.count.value > len(unresolved)
+        enough_rows = moments.count.value > varying(moments)
         return lost_in(pooled_scatter(moments)) | (lax.map(lost_in, moments.scatter.high) & enough_rows).any(0)
 
     return lax.cond(most_in_batch((unresolved > 0).any()), check, lambda: unresolved > 0)

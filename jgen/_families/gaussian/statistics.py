@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jgen._numerics.columns import describe
 from jgen._numerics.members import Members
 from jgen._numerics.moments import Layout, Moments
+from jgen._numerics.padding import Axes
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.scaling import safe_exponents, scaled
 from jgen._numerics.special import divide
@@ -89,6 +90,9 @@ class ScaledMoments(Statistic):
         count = moments.count.high.sum(0, keepdims=True) if moments.layout == "tied" else moments.count.high
         sizes = abs(moments.mean.high) + jnp.sqrt(divide(moments.squares, count))
         return jnp.where(moments.count.high > 0, sizes, 0)
+
+    def axes(self) -> Axes:
+        return {"moments": "", "scale": "d=1", "unresolved": "d"}
 
     def out_of_range(self) -> Bool[Array, ""]:
         """Whether some column should have been scaled."""

@@ -29,6 +29,7 @@ from jgen._families.left_out import trusted
 from jgen._numerics.control import most_in_batch
 from jgen._numerics.linalg import Whitening
 from jgen._numerics.moments import Moments
+from jgen._numerics.padding import Axes
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.platform.kernels import in_turn, over_classes
 from jgen._numerics.platform.products import matmul
@@ -95,6 +96,11 @@ class TiedDensity(CorrelatedDensity, ConjugateDensity):
     def offsets(self) -> Float[Array, " k"]:
         """b = −½ (μ − centre)ᵀ Σ⁻¹ (μ − centre)."""
         return -(self.whitened_means**2).sum(1) / 2
+
+    def axes(self) -> Axes:
+        matrices = {"scaled_covariance": "d d", "whitening": "d d", "dependence": "d d"}
+        linear = {"inflation": "k", "centre": "d", "whitened_means": "k d", "scaled_weights": "k d"}
+        return self._shared_axes() | matrices | linear
 
     def with_factor(self, kept: Bool[Array, " d"], factor: Whitening) -> "TiedDensity":
         return replace(super().with_factor(kept, factor), **_linear_terms(self.locations, self.centre, factor.matrix))

@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from numpy.typing import ArrayLike
 
@@ -37,7 +39,9 @@ from jgen._numerics.entries import (
     zero_missing,
 )
 from jgen._numerics.members import Members
+from jgen._numerics.padding import Axes, Size, resized
 from jgen._numerics.special import log_rising
+from jgen._numerics.wide import Wide
 from jgen._registry import register
 from jgen.conjugate import Dirichlet
 
@@ -50,6 +54,9 @@ class MultinomialDensity(TokenDensity):
     def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
         result = over_observed(x, lambda seen: self.table.total(partial(dot, seen), relative))
         return result if relative else result + _log_arrangements(zero_missing(x))[:, None]
+
+    def axes(self) -> Axes:
+        return {"probabilities": "k d", "table": "d k"}
 
     def shared_term(self, x: Entries) -> Float[Array, "n 1"]:
         """What the `relative` scores leave out, but for the multinomial coefficient."""
@@ -119,6 +126,17 @@ class Multinomial(Family[dict[str, Array], Density]):
     def log_prior(self, density: Any, anchor: dict[str, Array], method: Method) -> Float[Array, ""]:
         return log_prior_at(self._prior(anchor), density.probabilities, method)
 
+    def elastic(self, method: Method) -> bool:
+        return method == "mean" and self.alpha.ndim == 0
+
+    def padded(self, statistics: dict[str, Array], size: Size) -> dict[str, Any]:
+        """A copied class leaves each column's largest probability as it is. The `real` columns alone have a prior."""
+        if size.columns is None:
+            return statistics
+        counts = statistics["counts"]
+        real = (np.arange(size.columns) < counts.shape[1]).astype(counts.dtype)
+        return resized(statistics, size, repeat="k") | {"real": Wide(real, 0 * real)}  # type: ignore[arg-type]
+
     def tokens(self, statistics: dict[str, Array]) -> Float[Array, " k"]:
         return statistics["counts"].sum(1)
 
@@ -140,7 +158,10 @@ class Multinomial(Family[dict[str, Array], Density]):
         return self._prior(statistics).log_sequence_probability(statistics["counts"]).sum()
 
     def _prior(self, statistics: dict[str, Array]) -> Dirichlet:
-        return Dirichlet(broadcast_prior(self.alpha, statistics["counts"].shape, "alpha", "classes by columns"))
+        alpha = broadcast_prior(self.alpha, statistics["counts"].shape, "alpha", "classes by columns")
+        if "real" in statistics:
+            alpha = jnp.where(statistics["real"][None] > 0, alpha, jnp.finfo(alpha.dtype).tiny)
+        return Dirichlet(alpha)
 
 
 def _draw_counts(key: PRNGKeyArray, chances: Float[Array, "n d"], lengths: Int[Array, " n"]) -> Float[Array, "n d"]:

@@ -35,6 +35,7 @@ from jgen._numerics.entries import (
     zero_missing,
 )
 from jgen._numerics.members import Members
+from jgen._numerics.padding import Axes, Size, resized
 from jgen._numerics.platform.kernels import over_classes
 from jgen._numerics.special import divide, log, log_rising
 from jgen._numerics.wide import take_rows
@@ -52,6 +53,9 @@ class PoissonDensity(Density):
     def log_likelihood(self, x: Entries, *, relative: bool = False) -> Float[Array, "n k"]:
         events = over_observed(x, lambda seen: self.table.total(partial(dot, seen), relative))
         return events + _without_events(x, -self.rates, relative)
+
+    def axes(self) -> Axes:
+        return {"rates": "k d", "table": "d k"}
 
     def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> Float[Array, "n d"]:
         return _draw_counts(key, self.rates[labels])
@@ -124,6 +128,12 @@ class Poisson(Family[dict[str, Array], Density]):
         rates = jnp.where(absent, 0, rates)
         faults = {no_estimate(method, "column {column} of {x} in class {label}"): absent}
         return PoissonDensity(rates, LogTable.of(rates, method)), faults
+
+    def elastic(self, method: Method) -> bool:
+        return method == "mean" and self.alpha.ndim == 0 and (self.beta is None or self.beta.ndim == 0)
+
+    def padded(self, statistics: dict[str, Array], size: Size) -> dict[str, Array]:
+        return resized(statistics, size, repeat="d")
 
     def estimate_held(
         self, statistics: dict[str, Array], anchor: dict[str, Array], method: Method

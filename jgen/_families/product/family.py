@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from jgen._families.contract import Density, Family, LeftOut, Method
+from jgen._families.contract import Density, Family, LeftOut, Method, elastic_of
 from jgen._numerics.members import Members
+from jgen._numerics.padding import Axes, Size
 from jgen._numerics.wide import Wide
 from jgen._registry import register
 
@@ -33,6 +34,9 @@ class ProductDensity(Density):
         for name in self.parts:
             key, keys[name] = jax.random.split(key)
         return _ask(self.parts, "sample_of_lengths", keys, labels, lengths, longest)
+
+    def axes(self) -> Axes:
+        return {"parts": "k d"}
 
     def marginal(self) -> "ProductDensity":
         return ProductDensity(_ask(self.parts, "marginal"))
@@ -133,6 +137,12 @@ class Product(Family[Parts, ProductDensity]):
         by_part = _ask(self.parts, "open_settings")
         values = {name: {setting: chosen[name, setting] for setting in part} for name, part in by_part.items()}
         return Product(_ask(self.parts, "with_settings", values))
+
+    def elastic(self, method: Method) -> Parts:
+        return {name: elastic_of(part, method) for name, part in self.parts.items()}
+
+    def padded(self, statistics: Parts, size: PyTree[Size]) -> Parts:
+        return _ask(self.parts, "padded", statistics, size)
 
     def quick(self) -> "Product":
         parts = _ask(self.parts, "quick")

@@ -1,12 +1,16 @@
 """The linear scores of logistic regression."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jgen._families.contract import Input, Reader
+from jgen._data.padding import Shape
+from jgen._families.contract import Input, Reader, Widths
 from jgen._families.screening import faulty_rows
 from jgen._numerics.checks import Faults
 from jgen._numerics.entries import Tiles, dot, may_hold_non_finite, values_of
+from jgen._numerics.padding import resized, with_impossible
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.wide import Real, Wide, difference
 from jgen._prediction.outputs import Rule
@@ -44,3 +48,11 @@ class LinearRule(Rule):
     def logits(self, x: Real | Tiles) -> Float[Array, "n k"]:
         scores = linear_scores(x, self.centre, self.weights) + self.offsets[None]
         return jnp.where(faulty_rows(Features(), x, fitting=False)[:, None], jnp.nan, scores)
+
+    @staticmethod
+    def shape(num_classes: int, widths: Widths, method: Any = None) -> Shape:
+        return Shape(num_classes, widths, frozenset([()]), least_columns=8)
+
+    def with_shape(self, shape: Shape) -> "LinearRule":
+        centre, weights = resized(self.centre, shape.sizes, axes="d"), resized(self.weights, shape.sizes)
+        return LinearRule(centre, weights, with_impossible(self.offsets, shape.classes))
