@@ -8,7 +8,7 @@ from jgen import _migration  # noqa: F401
 if TYPE_CHECKING:
     from jgen._api import *  # noqa: F403
 
-_SUBMODULES = ("conjugate", "plot", "sklearn")
+_SUBMODULES = ("conjugate", "maps", "plot", "sklearn")
 
 
 def __getattr__(name: str) -> Any:

@@ -78,6 +78,10 @@ class Wrapper(Family[PyTree, WrappedDensity]):
         """This family's density, given that of the one inside."""
         return WrappedDensity(density)
 
+    def inside(self, statistics: PyTree) -> PyTree:
+        """The statistics of the family inside, given this one's."""
+        return statistics
+
     def faults(self, x: PyTree, *, fitting: bool) -> PyTree:
         return self.family.faults(x, fitting=fitting)
 
@@ -91,7 +95,7 @@ class Wrapper(Family[PyTree, WrappedDensity]):
         return self.family.summarize(x, members)
 
     def estimate(self, statistics: PyTree, method: Method) -> tuple[WrappedDensity, PyTree]:
-        density, faults = self.family.estimate(statistics, method)
+        density, faults = self.family.estimate(self.inside(statistics), method)
         return self.wrap(density), faults
 
     def kind(self) -> str:
@@ -101,22 +105,22 @@ class Wrapper(Family[PyTree, WrappedDensity]):
         return self.family.cells(width, num_classes)
 
     def posterior(self, statistics: PyTree) -> PyTree:
-        return self.family.posterior(statistics)
+        return self.family.posterior(self.inside(statistics))
 
     def log_evidence(self, statistics: PyTree) -> Float[Array, ""]:
-        return self.family.log_evidence(statistics)
+        return self.family.log_evidence(self.inside(statistics))
 
     def leave_out(self, density: WrappedDensity, statistics: PyTree, method: Method, rows: LeftOut) -> Array:
         # Another density would score the rows differently from the formula inside.
         if type(density) is not WrappedDensity:
             return super().leave_out(density, statistics, method, rows)
-        return self.family.leave_out(density.density, statistics, method, rows)
+        return self.family.leave_out(density.density, self.inside(statistics), method, rows)
 
     def background(self, statistics: PyTree, method: Method) -> WrappedDensity:
-        return self.wrap(self.family.background(statistics, method))
+        return self.wrap(self.family.background(self.inside(statistics), method))
 
     def tokens(self, statistics: PyTree) -> PyTree[Float[Array, " k"] | None]:
-        return self.family.tokens(statistics)
+        return self.family.tokens(self.inside(statistics))
 
     def largest_codes(self, x: PyTree, weights: Float[Array, " n"] | None) -> PyTree:
         return self.family.largest_codes(x, weights)
@@ -131,7 +135,7 @@ class Wrapper(Family[PyTree, WrappedDensity]):
         return changed(self, family=self.family.learned(x, members, key))
 
     def recalled(self, statistics: PyTree) -> Self:
-        return changed(self, family=self.family.recalled(statistics))
+        return changed(self, family=self.family.recalled(self.inside(statistics)))
 
     def open_settings(self) -> dict[Hashable, Sequence[Any]]:
         return self.family.open_settings()
@@ -143,14 +147,26 @@ class Wrapper(Family[PyTree, WrappedDensity]):
         return self if (quick := self.family.quick()) is self.family else changed(self, family=quick)
 
     def needs_care(self, statistics: PyTree) -> Bool[Array, ""] | bool:
-        return self.family.needs_care(statistics)
+        return self.family.needs_care(self.inside(statistics))
 
     def estimate_held(self, statistics: PyTree, anchor: PyTree, method: Method) -> tuple[WrappedDensity, PyTree]:
-        density, faults = self.family.estimate_held(statistics, anchor, method)
+        density, faults = self.family.estimate_held(self.inside(statistics), self.inside(anchor), method)
         return self.wrap(density), faults
 
     def log_prior(self, density: WrappedDensity, anchor: PyTree, method: Method) -> Float[Array, ""] | float:
-        return self.family.log_prior(density.density, anchor, method)
+        return self.family.log_prior(density.density, self.inside(anchor), method)
+
+    def component_steps(self) -> int:
+        return self.family.component_steps()
+
+    def component_tolerance(self) -> Float[Array, ""] | float:
+        return self.family.component_tolerance()
+
+    def sharing_by(self, density: WrappedDensity) -> Self:
+        return changed(self, family=self.family.sharing_by(density.density))
+
+    def component_log_likelihood(self, statistics: PyTree) -> Float[Array, ""] | float:
+        return self.family.component_log_likelihood(self.inside(statistics))
 
     def skipping(self) -> Family:
         return changed(self, family=self.family.skipping())

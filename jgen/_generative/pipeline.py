@@ -31,7 +31,7 @@ from jgen._numerics.learned import Learned, learned_in
 from jgen._numerics.padding import placed
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.platform.sizes import accelerator_cells
-from jgen._numerics.statistics import Setting, all_finite, is_node
+from jgen._numerics.statistics import Setting, all_finite, first_conflict, is_node
 from jgen._numerics.wide import Wide, unfoldable
 from jgen._programs import program
 from jgen.conjugate import Dirichlet
@@ -199,8 +199,6 @@ def classifier_of(
             raise diagnosis.no_weight()
         diagnosis.raise_for_estimate(rule.family, faults)
         raise NoEstimateError(f"A hyperparameter is not finite in {summary.dtype}, or class_prior has no mode.")
-    if (family := recalled(rule.family, summary)) is not rule.family:
-        rule = replace(rule, family=family)
     return _blank_classifier(method, summary.widths).unflatten([rule, summary, class_prior])
 
 
@@ -275,13 +273,8 @@ def _check_mergeable(a: Summary, b: Summary) -> None:
     nodes = _nodes(a), _nodes(b)
     if list(map(_form, nodes[0])) != list(map(_form, nodes[1])):
         raise ValueError(f"These {a.kind} summaries differ in covariance type, num_states or order, and cannot merge.")
-    for mine, theirs in zip(*nodes, strict=True):
-        if (
-            type(mine) is Setting
-            and not transforming()
-            and not jax.device_get(mine).allows(jax.device_get(theirs)).all()
-        ):
-            raise ValueError(f"These {a.kind} summaries were made with different thresholds, and cannot merge.")
+    if not transforming() and (why := first_conflict(a.statistics, b.statistics)):
+        raise ValueError(f"These {a.kind} summaries {why}, and cannot merge.")
 
 
 def _nodes(summary: Summary) -> list[Any]:

@@ -114,5 +114,7 @@ def _settings(family: Family) -> list[str]:
         f"{name}={value!r}"
         for name, value in fields
         if isinstance(value, str | int | tuple | None) and name != "is_quick"
+        # Older checkpoints do not list an option that is left at its default of None.
+        if not (value is None and hasattr(type(family), name))
     ]
     return plain + [setting for part in inside for setting in _settings(part)]

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jgen._numerics.statistics import Statistic, is_node
 from jgen._registry import register
@@ -43,13 +43,20 @@ class Learned(Statistic):
     def take_classes(self, classes: Int[Array, " k"]) -> "Learned":
         return self
 
+    def scaled(self, factor: Float[Array, ""]) -> "Learned":
+        return self
+
     def join_classes(self) -> "Learned":
         return jax.tree.map(lambda stack: stack[0], self)
 
+    def is_unlike(self, values: PyTree) -> Bool[Array, ""]:
+        """Whether sums made with these values do not suit a family that holds the other `values`."""
+        return (self.known > 0) & (_form(self.values) != _form(values) or _differ(self.values, values))
+
     def allows(self, other: "Learned") -> bool:
         """Whether the two may merge. Of traced values, only the shapes can be compared."""
-        (mine, form), (theirs, other_form) = jax.tree.flatten(self.values), jax.tree.flatten(other.values)
-        if form != other_form or list(map(np.shape, mine)) != list(map(np.shape, theirs)):
+        mine, theirs = jax.tree.leaves(self.values), jax.tree.leaves(other.values)
+        if _form(self.values) != _form(other.values):
             return False
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((self, other))):
             return True
@@ -58,6 +65,10 @@ class Learned(Statistic):
 
 def learned_in(statistics: PyTree) -> list[Learned]:
     return [node for node in jax.tree.leaves(statistics, is_leaf=is_node) if isinstance(node, Learned)]
+
+
+def _form(values: PyTree) -> object:
+    return jax.tree.structure(values), list(map(np.shape, jax.tree.leaves(values)))
 
 
 def _differ(a: PyTree, b: PyTree) -> Array:

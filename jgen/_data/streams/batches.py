@@ -153,7 +153,8 @@ class Batches:
         if isinstance(self.reader, Family):
             fixed_cells, row_cells = data.summary_cells()[0], data.row_cells(0)
         else:
-            fixed_cells, row_cells = self.num_classes * data.x.width, data.row_cells(2 * self.num_classes)
+            fixed_cells = self.num_classes * sum(width or 1 for _, width in data.widths)
+            row_cells = data.row_cells(2 * self.num_classes)
         row_cells = max(row_cells, _LEAST_ROW_CELLS)
         self.first, self.size = data.copy(0, 1), block_rows(row_cells, fixed_cells)
         self._most_cells = 2 * self.size * row_cells

@@ -3,72 +3,26 @@
 The Jacobian of the map f is the same in every class, so Bayes' rule does not need it, and it is left out.
 """
 
-import operator
-from collections.abc import Callable
-from typing import Any
+from typing import Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jgen._families.contract import Density, Family, LeftOut, Method
+from jgen._families.contract import Density, Family, Input, LeftOut, Method, changed
+from jgen._families.mapped.density import MappedDensity
+from jgen._families.mapped.function import Function, applied, as_given, faults_of_rows, held
+from jgen._families.mapped.map import Map, columns_of, faults_through, features_of, with_first_input
 from jgen._families.screening import faulty_rows, without_junk
 from jgen._families.wrapper import WrappedDensity, Wrapper
-from jgen._numerics.checks import as_float, cast_floats
-from jgen._numerics.entries import Tiles, values_of
-from jgen._numerics.errors import DataError
+from jgen._numerics.checks import as_float, cast_floats, is_traced
+from jgen._numerics.chunks import map_chunks, sum_chunks
+from jgen._numerics.learned import Learned
 from jgen._numerics.members import Members
-from jgen._numerics.wide import Wide, filled_in
+from jgen._numerics.wide import Wide
 from jgen._registry import register
 
-Map = Callable[[Any], Any]
-
-
-@register("jgen.Static")
-class _Static(eqx.Module):
-    """A leaf of a map that is no array, such as an activation function, kept out of JAX's way."""
-
-    value: object = eqx.field(static=True)
-
-
-@register("jgen.MappedDensity")
-class MappedDensity(WrappedDensity):
-    """`density` and its parameters describe the features. Samples and imputations come back as rows."""
-
-    forward: PyTree
-    backward: PyTree
-
-    def log_likelihood(self, x: PyTree, *, relative: bool = False) -> Float[Array, "n k"]:
-        return self.density.log_likelihood(_applied(self.forward, x), relative=relative)
-
-    def squared_distances(self, x: PyTree) -> Float[Array, "n k"]:
-        return self.density.squared_distances(_applied(self.forward, x))
-
-    def project(self, x: PyTree, *arguments: object) -> Float[Array, "n r"]:
-        return super().__getattr__("project")(_applied(self.forward, x), *arguments)
-
-    def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> PyTree:
-        return self._undone(self.density.sample(key, labels))
-
-    def sample_of_lengths(self, key: PRNGKeyArray, labels: Int[Array, " n"], lengths: PyTree, longest: int) -> PyTree:
-        return self._undone(self.density.sample_of_lengths(key, labels, lengths, longest))
-
-    def impute(self, x: PyTree, probabilities: Float[Array, "n k"]) -> PyTree:
-        features = _applied(self.forward, x)
-        means = self.density.impute(features, probabilities)
-        return self._undone(jax.tree.map(filled_in, features, means, is_leaf=_is_part))
-
-    def _undone(self, features: PyTree) -> PyTree:
-        if self.backward is not None:
-            return _applied(self.backward, features)
-        try:
-            same = jax.tree.all(jax.tree.map(operator.is_, _applied(self.forward, features), features))
-        except (TypeError, ValueError):
-            same = False
-        if not same:
-            raise ValueError("Features cannot be turned back into rows without Mapped(map, family, inverse=...).")
-        return features
+_OTHER_MAP = "The summary was made with another map. Estimate with the family that made it, or with one yet to learn."
 
 
 @register("jgen.Mapped")
@@ -79,11 +33,11 @@ class Mapped(Wrapper):
 
     Arguments:
 
-    - `map`: a function or Equinox module from one row to its features; for a `Product`, from a dict to a dict
-      with the same keys. It may give NaN only in place of missing cells. Sparse rows and lists of sequences
-      can only be passed through.
+    - `map`: one of `jgen.maps`, or a function or Equinox module from one row to its features; for a `Product`, from a
+      dict to a dict with the same keys. It may give NaN only in place of missing cells. Sparse rows and lists of
+      sequences can only be passed through.
     - `family`: the family of the features.
-    - `inverse`: the way back from features to a row, which `sample` and `impute` need.
+    - `inverse`: the way back from features to a row, which `sample` and `impute` need. Some of `jgen.maps` know it.
 
     >>> import jgen
     >>> family = Mapped(jnp.log, jgen.Gaussian("tied"), inverse=jnp.exp)
@@ -94,92 +48,140 @@ class Mapped(Wrapper):
     forward: PyTree
     backward: PyTree
 
-    def __init__(self, map: Map, family: Family, *, inverse: Map | None = None) -> None:
+    def __init__(self, map: Map | Function, family: Family, *, inverse: Function | None = None) -> None:
         if not (callable(map) and isinstance(family, Family) and (inverse is None or callable(inverse))):
             raise TypeError('Mapped takes a function of a row and a family, as in Mapped(jnp.log, Gaussian("tied")).')
-        self.family = family
-        self.forward, self.backward = jax.tree.map(
-            lambda leaf: leaf if eqx.is_array(leaf) else _Static(leaf), (map, inverse)
-        )
+        if isinstance(map, Map) and not isinstance(family.inputs(), Input):
+            raise TypeError(f"{type(map).__name__} gives one matrix, not a dict. Put a Mapped inside each part.")
+        self.forward, self.backward = map if isinstance(map, Map) else held(map), held(inverse)
+        self.family = _sized_for(map, family)
 
     @property
-    def map(self) -> Map:
-        """The map as it was given."""
-        return _function(self.forward)
+    def map(self) -> Map | Function:
+        """The map as it was given, with what it has learned."""
+        return as_given(self.forward)
+
+    @property
+    def _has_map(self) -> bool:
+        """A `Map` has inputs of its own, and goes into the summary. A function takes what the family does."""
+        return isinstance(self.forward, Map)
 
     def wrap(self, density: Density) -> MappedDensity:
         return MappedDensity(density, self.forward, self.backward)
 
+    def inside(self, statistics: PyTree) -> PyTree:
+        return statistics["features"] if self._has_map else statistics
+
+    def kind(self) -> str:
+        return f"Mapped({type(self.forward).__name__}, {self.family.kind()})" if self._has_map else super().kind()
+
+    def inputs(self) -> PyTree[Input]:
+        return (self.forward if self._has_map else self.family).inputs()
+
+    def skips_missing(self) -> PyTree[bool]:
+        filled = self._has_map and self.forward.fills_missing()
+        return self._for_each_input(filled or self.family.skips_missing())
+
+    def tokens(self, statistics: PyTree) -> PyTree[Float[Array, " k"] | None]:
+        return self._for_each_input(super().tokens(statistics))
+
     def faults(self, x: PyTree, *, fitting: bool) -> PyTree:
-        features = _applied(self.forward, x)
+        if self._has_map:
+            return faults_through(self.forward, self.family, x, fitting=fitting)
+        features = applied(self.forward, x)
         faults = self.family.faults(features, fitting=fitting)
-        return jax.tree.map(lambda _, *part: _faults_of_rows(*part), self.inputs(), x, features, faults)
+        return jax.tree.map(lambda _, *part: faults_of_rows(*part), self.inputs(), x, features, faults)
 
     def summarize(self, x: PyTree, members: Members) -> PyTree:
-        features = _applied(self.forward, x)
+        if not self._has_map:
+            return self._of_features(applied(self.forward, x), members)
+
+        def of_rows(rows: tuple[PyTree, Members]) -> PyTree:
+            return self._of_features(self.forward.features(rows[0]), rows[1])
+
+        counts, columns = members.count(), columns_of(self.forward, x)
+        sums = sum_chunks(of_rows, (x, members), self.forward.row_cells(columns), self.cells(columns, len(counts)))
+        return {"map": Learned.of(self.forward, counts), "counts": counts, "features": sums}
+
+    def _of_features(self, features: PyTree, members: Members) -> PyTree:
         # Padding is zeros, of which a map may make anything.
         faulty = faulty_rows(self.family, features, fitting=True)
         return self.family.summarize(without_junk(self.family, features, members.weights == 0, faulty), members)
 
+    def estimate(self, statistics: PyTree, method: Method) -> tuple[WrappedDensity, PyTree]:
+        return self._checked(statistics, *super().estimate(statistics, method))
+
+    def estimate_held(self, statistics: PyTree, anchor: PyTree, method: Method) -> tuple[WrappedDensity, PyTree]:
+        return self._checked(statistics, *super().estimate_held(statistics, anchor, method))
+
+    def _checked(self, statistics: PyTree, density: WrappedDensity, faults: PyTree) -> tuple[WrappedDensity, PyTree]:
+        if not self._has_map:
+            return density, faults
+        other = statistics["map"].is_unlike(self.forward)
+        return density, with_first_input(self, {_OTHER_MAP: other & (statistics["counts"] != 0)} | faults)
+
+    def first_guess(self, observed: PyTree, earlier: PyTree, counts: Wide, method: Method) -> tuple[PyTree, PyTree]:
+        guess, faults = self.family.first_guess(self.inside(observed), earlier and self.inside(earlier), counts, method)
+        if not self._has_map:
+            return guess, faults
+        return observed | {"counts": counts, "features": guess}, with_first_input(self, faults)
+
     def leave_out(self, density: WrappedDensity, statistics: PyTree, method: Method, rows: LeftOut) -> Array:
-        rows = rows._replace(x=_applied(self.forward, rows.x))
-        return self.family.leave_out(density.density, statistics, method, rows)
+        def of_rows(some: tuple[PyTree, Array, Array]) -> Array:
+            left_out = LeftOut(self._features(some[0]), *some[1:], rows.weighted)
+            return self.family.leave_out(density.density, self.inside(statistics), method, left_out)
+
+        if not self._has_map:
+            return of_rows(rows[:3])
+        return map_chunks(of_rows, rows[:3], self.forward.row_cells(columns_of(self.forward, rows.x)))
 
     def cells(self, width: PyTree[int | None], num_classes: int) -> int:
+        if self._has_map:
+            return self.family.cells(self.forward.width(width), num_classes)
+
         def widths(forward: PyTree) -> PyTree:
             row = jax.tree.map(lambda _, columns: jnp.ones((1, columns or 8), jnp.float32), self.inputs(), width)
-            return _applied(cast_floats(forward, jnp.float32), row)
+            return applied(cast_floats(forward, jnp.float32), row)
 
         features = jax.eval_shape(widths, self.forward)
         return self.family.cells(jax.tree.map(lambda new, old: old and new.shape[1], features, width), num_classes)
 
     def largest_codes(self, x: PyTree, weights: Float[Array, " n"] | None) -> PyTree:
+        if self._has_map:
+            return None
         with jax.ensure_compile_time_eval():
-            return self.family.largest_codes(_applied(self.forward, jax.tree.map(as_float, x)), weights)
+            return self.family.largest_codes(applied(self.forward, jax.tree.map(as_float, x)), weights)
+
+    def sized(self, largest: PyTree) -> Self:
+        return self if self._has_map else super().sized(largest)
+
+    def sample_size(self, num_classes: int) -> int:
+        return max(self.forward.sample_size() if self._has_map else 0, self.family.sample_size(num_classes))
+
+    def learned(self, x: PyTree, members: Members, key: PRNGKeyArray) -> Self:
+        mapped = self._with_map(self.forward.learned(x, members, key)) if self._has_map else self
+        if not self.family.sample_size(1):
+            return mapped
+        features = features_of(mapped.forward, x) if self._has_map else applied(self.forward, x)
+        return changed(mapped, family=mapped.family.learned(features, members, key))
+
+    def recalled(self, statistics: PyTree) -> Self:
+        learning = self._has_map and self.forward.sample_size()
+        mapped = self._with_map(statistics["map"].values) if learning else self
+        return changed(mapped, family=mapped.family.recalled(self.inside(statistics)))
+
+    def _with_map(self, map: Map) -> Self:
+        return changed(self, forward=map, family=_sized_for(map, self.family))
+
+    def _features(self, x: PyTree) -> PyTree:
+        return self.forward.features(x) if self._has_map else applied(self.forward, x)
+
+    def _for_each_input(self, answer: PyTree) -> PyTree:
+        return jax.tree.map(lambda _: answer, self.inputs()) if self._has_map else answer
 
 
-def _function(held: PyTree) -> Map:
-    def is_static(node: object) -> bool:
-        return isinstance(node, _Static)
-
-    return jax.tree.map(lambda leaf: leaf.value if is_static(leaf) else leaf, held, is_leaf=is_static)
-
-
-def _is_part(node: object) -> bool:
-    return isinstance(node, Wide | Tiles)
-
-
-def _applied(held: PyTree, x: PyTree) -> PyTree:
-    """The map of each row. A part that it hands back untouched stays as it came: sparse, or in two words."""
-    first, untouched = jax.tree.leaves(x, is_leaf=_is_part)[0], []
-    plain = jax.tree.map(lambda part: part.high if isinstance(part, Wide) else part, x, is_leaf=_is_part)
-    axes = jax.tree.map(lambda part: None if isinstance(part, Tiles) else 0, plain, is_leaf=_is_part)
-
-    def of_row(row: PyTree) -> PyTree:
-        features = _function(held)(row)
-        untouched.append(jax.tree.map(operator.is_, row, features, is_leaf=_is_part))
-        return features
-
-    def as_rows(same: bool, given: PyTree, features: Array) -> PyTree:
-        return given if same else features.reshape(len(features), -1).astype(jnp.result_type(given.dtype, 1.0))
-
-    try:
-        features = jax.vmap(of_row, (axes,), axes, axis_size=first.shape[0])(plain)
-    except (TypeError, AttributeError) as error:
-        if any(isinstance(part, Tiles) for part in jax.tree.leaves(x, is_leaf=_is_part)):
-            raise DataError("A map cannot change sparse rows or a list of sequences. Pass a dense matrix.") from error
-        raise
-    return jax.tree.map(as_rows, untouched[0], x, features)
-
-
-def _faults_of_rows(x: PyTree, features: PyTree, faults: dict[str, Array]) -> dict[str, Bool[Array, "n _"]]:
-    """A feature need not stem from one column, so the masks have a single one."""
-    if features is x:
-        return faults
-    lacking, lost = (jnp.isnan(values_of(part)).sum(1, keepdims=True) for part in (x, features))
-    return {f"after the map, {requirement}": mask.any(1, keepdims=True) for requirement, mask in faults.items()} | {
-        "the map must not give NaN for a complete row": (lost > 0) & (lacking == 0),
-        "the map spreads its missing cell over every feature; impute it first": (
-            (lost == features.shape[1]) & (lacking > 0) & (lacking < lost)
-        ),
-    }
+def _sized_for(map: Map | Function, family: Family) -> Family:
+    """Codes that a map makes are never all held, so the map must say how large they get."""
+    if not isinstance(map, Map) or map.sample_size() or any(is_traced(leaf) for leaf in jax.tree.leaves(map)):
+        return family
+    return family if (largest := map.largest_features()) is None else family.sized(largest)

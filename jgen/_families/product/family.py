@@ -41,6 +41,10 @@ class ProductDensity(Density):
     def marginal(self) -> "ProductDensity":
         return ProductDensity(_ask(self.parts, "marginal"))
 
+    def take_classes(self, classes: Int[Array, " m"]) -> "ProductDensity | None":
+        parts = _ask(self.parts, "take_classes", classes)
+        return None if any(part is None for part in parts.values()) else ProductDensity(parts)
+
     def impute(self, x: Parts, probabilities: Float[Array, "n k"]) -> Parts:
         return _ask(self.parts, "impute", x, probabilities)
 
@@ -157,6 +161,18 @@ class Product(Family[Parts, ProductDensity]):
 
     def log_prior(self, density: ProductDensity, anchor: Parts, method: Method) -> Float[Array, ""] | float:
         return sum(_ask(self.parts, "log_prior", density.parts, anchor, method).values())
+
+    def component_steps(self) -> int:
+        return max(_ask(self.parts, "component_steps").values())
+
+    def component_tolerance(self) -> Float[Array, ""] | float:
+        return jax.tree.reduce(jnp.minimum, _ask(self.parts, "component_tolerance"))
+
+    def sharing_by(self, density: ProductDensity) -> "Product":
+        return Product(_ask(self.parts, "sharing_by", density.parts))
+
+    def component_log_likelihood(self, statistics: Parts) -> Float[Array, ""] | float:
+        return sum(_ask(self.parts, "component_log_likelihood", statistics).values())
 
     def skipping(self) -> "Product":
         return Product(_ask(self.parts, "skipping"))

@@ -1,0 +1,5 @@
+"""The `Binned` family."""
+
+from jgen._families.binned.family import Binned
+
+__all__ = ["Binned"]
