@@ -128,7 +128,9 @@ def pooled(
     names = tuple(name for name, kept in zip(experts, used, strict=True) if kept)
     with np.errstate(divide="ignore", invalid="ignore"):
         log_prior, log_loss = np.log(counts / counts.sum()), np.divide(pool.loss, pooling.rows)
-    arrays = pool.weights[used], pooling.biases(pool), log_prior, counts, worth[used], log_loss
+    weights = pool.weights[used].sum(1)
+    blends = pool.weights[used] / np.where(weights > 0, weights, 1)[:, None]
+    arrays = weights, blends, pooling.biases(pool), log_prior, counts, worth[used], log_loss
     assert isinstance(data.reader, SharedReader)
     return CalibratedClassifier(
         tuple(experts[name]() for name in names),

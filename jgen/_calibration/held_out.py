@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 from jgen._calibration.fit import by_name, pooled, refuse_transformation
 from jgen._calibration.inputs import SharedReader, parts_for, shared_form
 from jgen._calibration.model import CalibratedClassifier
-from jgen._calibration.rule import softened_scores
-from jgen._calibration.scoring import class_totals, pooling_of
+from jgen._calibration.pooling import Pooling
+from jgen._calibration.scoring import class_totals
 from jgen._data.dataset import labelled
 from jgen._data.diagnosis import no_weight
 from jgen._data.rows.placement import fetch
 from jgen._numerics.platform.float64 import precision_of
+from jgen._prediction import outputs
 from jgen._prediction.evaluation import evaluate
 from jgen._prediction.model import Model
 
@@ -58,8 +59,10 @@ def calibrate(
         labels = fetch(data.y)
         counts = class_totals(labels[counted], row_weights[counted], first.num_classes)
         counts = counts + (counts == 0) * _PSEUDO_ROWS * row_weights[counted].mean()
-        scores = [fetch(evaluate(model, softened_scores, parts_for(model.reader, x))) for model in named.values()]
-        pooling = pooling_of(scores, labels, row_weights, counts / counts.sum())
+        scores = [
+            fetch(evaluate(model, outputs.log_probabilities, parts_for(model.reader, x))) for model in named.values()
+        ]
+        pooling = Pooling(scores, labels, row_weights, counts / counts.sum())
         return pooled({name: lambda model=model: model for name, model in named.items()}, pooling, counts, data)  # type: ignore[misc]
 
 

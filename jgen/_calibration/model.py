@@ -29,12 +29,13 @@ from jgen.conjugate import Dirichlet
 class CalibratedClassifier(Model):
     """One or more models, weighted so as to predict held-out rows well. `fit_calibrated` and `calibrate` make it.
 
-    Its logits are `log_prior + biases + Σ weight × 10 asinh(s / 10)`, where s is an expert's log-probabilities.
+    Its logits are `log_prior + biases + Σ weight × softened(s)`, where s is an expert's log-probabilities.
 
     Arguments:
 
     - `experts`, `names`: the models that have weight. Each takes its own parts of `x`, and can sample or score novelty.
     - `weights`, `biases`: fitted to held-out scores.
+    - `blends`: how each expert's scores are softened: the shares of c asinh(s / c) for c of 400, 20 and 1.
     - `worth`: for each expert, how much higher the held-out log-loss is without it.
     - `log_loss`: the mean over the held-out rows, or NaN if none could be held out.
     - `log_prior`, `counts`: the class probabilities in use, and the weight of each class in the fit.
@@ -48,6 +49,7 @@ class CalibratedClassifier(Model):
 
     experts: tuple[Model, ...]
     weights: Float[Array, " m"]
+    blends: Float[Array, "m curves"]
     biases: Float[Array, " k"]
     log_prior: Float[Array, " k"]
     counts: Float[Array, " k"]
@@ -75,7 +77,7 @@ class CalibratedClassifier(Model):
     @property
     def rule(self) -> PooledRule:  # type: ignore[override]
         rules, readers = zip(*((expert.rule, expert.reader) for expert in self.experts), strict=True)
-        return PooledRule(rules, readers, self.weights, self.biases, self.log_prior)
+        return PooledRule(rules, readers, self.weights, self.blends, self.biases, self.log_prior)
 
     @property
     def class_prior(self) -> Float[Array, " k"]:

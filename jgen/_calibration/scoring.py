@@ -7,12 +7,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jgen._calibration.pooling import Pool, Pooling
-from jgen._calibration.rule import softened_scores
 from jgen._calibration.settings import Chosen, best_settings
 from jgen._calibration.training import Training
 from jgen._families.contract import Family
 from jgen._generative.validation.folded import Folded, Folds, check_fold_names, read_folds
 from jgen._numerics.errors import NoEstimateError
+from jgen._prediction import outputs
 
 # Settings are compared on as many folds as hold this many rows.
 _ROWS_FOR_SETTINGS = 1500
@@ -49,7 +49,7 @@ class HeldOut:
     def pooling(self, scores: list[np.ndarray]) -> Pooling:
         """The problem for each expert's `scores` of the first folds. A row that an expert cannot score is left out."""
         rows = np.concatenate([np.empty(0, np.intp), *self.scored.values()])[: len(scores[0])]
-        return pooling_of(scores, self.y[rows], self.weights[rows], self.shares)
+        return Pooling(scores, self.y[rows], self.weights[rows], self.shares)
 
     def tuned(self, family: Family, folded: Any) -> tuple[Family, Float[np.ndarray, "n k"]]:
         """`family` with the best of its open settings, and its scores of all the scored rows."""
@@ -85,17 +85,9 @@ class HeldOut:
             # A fold's own class shares lean away from the rows that it lacks.
             seen = np.asarray(rule.log_prior) > -np.inf
             log_shares = np.log(self.shares, where=seen, out=np.full(len(seen), -np.inf)).astype(self.dtype)
-            blocks = folded.blocks(softened_scores, replace(rule, log_prior=log_shares), rows)
+            blocks = folded.blocks(outputs.log_probabilities, replace(rule, log_prior=log_shares), rows)
             parts.append(np.concatenate(blocks)[: len(rows)])
         return np.concatenate(parts)
-
-
-def pooling_of(scores: list[np.ndarray], y: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> Pooling:
-    """A row that some expert finds impossible under every class is left out."""
-    kept = (weights > 0) & ~np.any([np.isnan(each[:, 0]) for each in scores], 0)
-    if not kept.all():
-        scores, y, weights = [each[kept] for each in scores], y[kept], weights[kept]
-    return Pooling(scores, y, weights, shares)
 
 
 def class_totals(y: np.ndarray, weights: np.ndarray | None, num_classes: int) -> Float[np.ndarray, " k"]:

@@ -34,14 +34,14 @@ def test_the_weights_minimise_the_stated_objective():
     held_out = np.asarray(jgen.out_of_fold(FIXED, X, Y, folds=folds, class_prior=shares), np.float64)
 
     def log_probabilities(parameters, scores):
-        softened = 10 * np.arcsinh(scores / 10) - 10 * np.arcsinh(np.log(shares) / 10)
-        return special.log_softmax(np.log(shares) + parameters[1:] + parameters[0] * softened, 1)
+        curves = [c * (np.arcsinh(scores / c) - np.arcsinh(np.log(shares) / c)) for c in (400, 20, 1)]
+        return special.log_softmax(np.log(shares) + parameters[3:] + np.tensordot(parameters[:3], curves, 1), 1)
 
     def objective(parameters):
-        penalty = ((parameters - [0.05, 0, 0, 0]) ** 2).sum() / 2
+        penalty = ((parameters - np.repeat([0.05 / 3, 0], 3)) ** 2).sum() / 2
         return penalty - ((n * np.eye(3)[Y] + 1 / 3) / (n + 1) * log_probabilities(parameters, held_out)).sum()
 
-    best = optimize.minimize(objective, np.zeros(4)).x
+    best = optimize.minimize(objective, np.zeros(6), bounds=[(0, None)] * 3 + [(None, None)] * 3, tol=1e-12).x
     expected = np.exp(log_probabilities(best, np.asarray(model.experts[0].predict_log_proba(NEW))))
     np.testing.assert_allclose(model.predict_proba(NEW), expected, atol=2e-3)
     loss = -log_probabilities(best, held_out)[np.arange(n), Y].mean()
@@ -130,7 +130,7 @@ def test_classes_of_one_or_two_rows_are_ranked_but_never_sure(each):
     x, y = np.repeat(np.eye(3, dtype=np.float32), each, 0).repeat(4, 1), np.arange(3).repeat(each)
     found = np.asarray(jgen.fit_calibrated(FIXED, x, y).predict_proba(np.resize(x, X.shape)))[: len(y)]
     np.testing.assert_array_equal(found.argmax(1), y)
-    assert found.max() < 0.97
+    assert found.max() < 0.98 < np.asarray(jgen.fit(FIXED, x, y).predict_proba(np.resize(x, X.shape))).max()
 
 
 def test_a_class_without_rows_has_no_probability():
@@ -138,6 +138,17 @@ def test_a_class_without_rows_has_no_probability():
     assert not np.asarray(model.predict_proba(NEW))[:, 1].any()
     with pytest.raises(jgen.NoEstimateError, match="Class 1 had no rows"):
         jgen.with_class_prior(model, [0.2, 0.3, 0.5])
+
+
+def test_smoothing_is_chosen_only_where_it_was_left_out():
+    random = np.random.default_rng(0)
+    # Each column has a rare sign that is seen in one class alone, which a pseudo-count of 1 drowns.
+    x = ((random.random(X.shape) < 0.02) & (np.arange(X.shape[1]) % 3 == Y[:, None])).astype(np.float32)
+    x[:, :3] = X[:, :3]
+    assert jgen.Bernoulli(1).open_settings() == jgen.Multinomial(1).open_settings() == {}
+    assert jax.tree.structure(jgen.Markov(2)) == jax.tree.structure(jgen.Markov(2, alpha=3))
+    family = jgen.fit_calibrated(jgen.Bernoulli(), x, Y).experts[0].family
+    assert family.alpha == family.beta < 1
 
 
 def test_the_search_finds_the_least_of_a_bowl_without_trying_everything():

@@ -3,6 +3,7 @@
 log p(x | c) = Σⱼ xⱼ log θ_cj + (1 − xⱼ) log (1 − θ_cj)        θ_cj ~ Beta(α + ones, β + zeros)
 """
 
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
@@ -11,9 +12,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jgen._families.contract import Density, Family, Input, LeftOut, Method
+from jgen._families.contract import Density, Family, Input, LeftOut, Method, changed
 from jgen._families.discrete import LogTable, broadcast_prior, log_prior_at, no_estimate, point_estimate, without_noise
 from jgen._families.left_out import log_share, over_all_cells, pseudo_counts, with_change
+from jgen._families.smoothing import open_alpha, pseudo_count
 from jgen._numerics.checks import Faults, finite, positive
 from jgen._numerics.entries import (
     Entries,
@@ -65,7 +67,7 @@ class Bernoulli(Family[dict[str, Any], BernoulliDensity]):
     Arguments:
 
     - `alpha`, `beta`: the prior's pseudo-counts of ones and of zeros. They broadcast to [k, d], and `beta`
-      defaults to `alpha`.
+      defaults to `alpha`. Left out, `alpha` is 1, and `fit_calibrated` chooses.
     - `threshold`: a cell is 1 where it exceeds this. One number, or one for each column.
 
     >>> import jgen
@@ -78,9 +80,9 @@ class Bernoulli(Family[dict[str, Any], BernoulliDensity]):
     threshold: Float[Array, "..."]
 
     def __init__(
-        self, alpha: "ArrayLike" = 1.0, *, beta: "ArrayLike | None" = None, threshold: "ArrayLike" = 0.0
+        self, alpha: "ArrayLike | None" = None, *, beta: "ArrayLike | None" = None, threshold: "ArrayLike" = 0.0
     ) -> None:
-        self.alpha = positive(alpha, "alpha")
+        self.alpha = pseudo_count(alpha)
         self.beta = self.alpha if beta is None else positive(beta, "beta")
         self.threshold = finite(threshold, "threshold")
 
@@ -97,6 +99,13 @@ class Bernoulli(Family[dict[str, Any], BernoulliDensity]):
             message = "a negative threshold would make a sparse matrix dense; pass a dense one"
             faults[message] = jnp.broadcast_to((self.threshold < 0).any(), values.shape)
         return faults
+
+    def open_settings(self) -> dict[Hashable, Sequence[Any]]:
+        return open_alpha(self.alpha)
+
+    def with_settings(self, chosen: dict[Hashable, Any]) -> "Bernoulli":
+        alpha = pseudo_count(chosen["alpha"]) if chosen else self.alpha
+        return changed(self, alpha=alpha, beta=alpha if self.beta is self.alpha else self.beta)
 
     def summarize(self, x: Entries, members: Members) -> dict[str, Any]:
         ones = members.sum(_binarize(x, self.threshold))

@@ -8,7 +8,7 @@ numbered shortest first, so one table holds the initial and the transition proba
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -18,7 +18,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jgen._families.contract import Density, Family, Input, LeftOut, Method
+from jgen._families.contract import Density, Family, Input, LeftOut, Method, changed
 from jgen._families.discrete import (
     LogTable,
     TokenDensity,
@@ -31,7 +31,8 @@ from jgen._families.discrete import (
     updated,
 )
 from jgen._families.left_out import change_in_draws, pseudo_counts, with_change
-from jgen._numerics.checks import Faults, positive
+from jgen._families.smoothing import open_alpha, pseudo_count
+from jgen._numerics.checks import Faults
 from jgen._numerics.entries import (
     Entries,
     collect_rows,
@@ -150,6 +151,7 @@ class Markov(Family[dict[str, Array], Density]):
     - `num_states`: the symbols are 0 to `num_states` − 1.
     - `order`: how many symbols before it each symbol depends on.
     - `alpha`: the prior's pseudo-count of each next symbol. It broadcasts to [k, contexts, num_states].
+      Left out, it is 1, and `fit_calibrated` chooses.
 
     >>> import jgen
     >>> jgen.fit(Markov(2), [[0, 0, 0], [0, 1, 0, 1]], [0, 1]).predict([[1, 0, 1]]).tolist()
@@ -160,9 +162,9 @@ class Markov(Family[dict[str, Array], Density]):
     num_states: int = eqx.field(static=True)
     order: int = eqx.field(static=True)
 
-    def __init__(self, num_states: int, order: int = 1, alpha: "ArrayLike" = 1.0) -> None:
+    def __init__(self, num_states: int, order: int = 1, alpha: "ArrayLike | None" = None) -> None:
         self.num_states, self.order = operator.index(num_states), operator.index(order)
-        self.alpha = positive(alpha, "alpha")
+        self.alpha = pseudo_count(alpha)
         if num_states < 1 or order < 0:
             raise ValueError(f"num_states must be at least 1 and order at least 0, not {num_states} and {order}.")
         digits = (order + 1) * math.log10(max(2, num_states))
@@ -183,6 +185,12 @@ class Markov(Family[dict[str, Array], Density]):
         return code_faults(symbols) | {
             f"a symbol must be below num_states={self.num_states}": symbols >= self.num_states
         }
+
+    def open_settings(self) -> dict[Hashable, Sequence[Any]]:
+        return open_alpha(self.alpha)
+
+    def with_settings(self, chosen: dict[Hashable, Any]) -> "Markov":
+        return changed(self, alpha=pseudo_count(chosen["alpha"])) if chosen else self
 
     def summarize(self, x: Entries, members: Members) -> dict[str, Float[Array, "k contexts s"]]:
         counts = members.tally(x, *_steps(x, self.num_states, self.order), self.cells(None, 1))

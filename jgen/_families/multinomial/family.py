@@ -3,6 +3,7 @@
 log p(x | c) = Σⱼ xⱼ log θ_cj + log (Σⱼ xⱼ)! − Σⱼ log xⱼ!        θ_c ~ Dirichlet(α + counts of class c)
 """
 
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jgen._families.contract import Density, Family, Input, LeftOut, Method
+from jgen._families.contract import Density, Family, Input, LeftOut, Method, changed
 from jgen._families.discrete import (
     LogTable,
     TokenDensity,
@@ -25,7 +26,8 @@ from jgen._families.discrete import (
     updated,
 )
 from jgen._families.left_out import change_in_draws, pseudo_counts, with_change
-from jgen._numerics.checks import Faults, positive
+from jgen._families.smoothing import open_alpha, pseudo_count
+from jgen._numerics.checks import Faults
 from jgen._numerics.entries import (
     Entries,
     columns_of,
@@ -93,6 +95,7 @@ class Multinomial(Family[dict[str, Array], Density]):
     Arguments:
 
     - `alpha`: the prior's pseudo-count of each column. It broadcasts to [k, d].
+      Left out, it is 1, and `fit_calibrated` chooses.
 
     >>> import jgen
     >>> jgen.fit(Multinomial(), [[2, 0], [0, 6]], [0, 1]).density.probabilities.tolist()
@@ -101,8 +104,8 @@ class Multinomial(Family[dict[str, Array], Density]):
 
     alpha: Float[Array, "..."]
 
-    def __init__(self, alpha: "ArrayLike" = 1.0) -> None:
-        self.alpha = positive(alpha, "alpha")
+    def __init__(self, alpha: "ArrayLike | None" = None) -> None:
+        self.alpha = pseudo_count(alpha)
 
     def inputs(self) -> Input:
         return Input.ADDENDS
@@ -112,6 +115,12 @@ class Multinomial(Family[dict[str, Array], Density]):
 
     def faults(self, x: Entries, *, fitting: bool) -> Faults:
         return count_faults(x)
+
+    def open_settings(self) -> dict[Hashable, Sequence[Any]]:
+        return open_alpha(self.alpha)
+
+    def with_settings(self, chosen: dict[Hashable, Any]) -> "Multinomial":
+        return changed(self, alpha=pseudo_count(chosen["alpha"])) if chosen else self
 
     def summarize(self, x: Entries, members: Members) -> dict[str, Float[Array, "k d"]]:
         return {"counts": over_observed(x, members.sum)}
