@@ -139,7 +139,7 @@ class SoftMembers(Members):
     def sum_about(self, x: Real, centres: Real, term: Callable[[Array], Array]) -> Float[Array, "k d"]:
         def for_class(of_class: tuple[Array, Real]) -> Array:
             shares, centre = of_class
-            return (shares[:, None] * term(difference(x, centre[None]))).sum(0)
+            return matmul(shares, term(difference(x, centre[None])))
 
         return lax.map(for_class, (self._shares, centres))
 

@@ -1,15 +1,17 @@
 """p(x | c) = Σⱼ πⱼ p(x | component j of class c). The inner density has one class for each component, c m + j."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jgen._families.contract import Density
+from jgen._families.mixture.tiles import if_in_use, in_row_order
 from jgen._numerics.entries import Tiles
-from jgen._numerics.patterns import Incomplete, by_pattern
+from jgen._numerics.members import HardMembers
+from jgen._numerics.platform.dealing import Deal
 from jgen._numerics.special import log
 from jgen._numerics.wide import take_rows
 from jgen._registry import register
@@ -30,26 +32,25 @@ class MixtureDensity(Density):
         scores = self.components.log_likelihood(x, relative=relative).reshape(-1, *self.proportions.shape)
         return _weighed(scores, self.proportions[None])
 
-    def own_log_joint(self, x: PyTree, labels: Int[Array, " n"]) -> Float[Array, "n m"]:
+    def own_log_joint(self, x: PyTree, members: HardMembers, tiles: Deal) -> Float[Array, "n m"]:
         """`log_joint` in each row's own class. Where it can, it scores no other class's components."""
         k, m = self.proportions.shape
-        labels, places = jnp.minimum(labels, k - 1), jnp.arange(m, dtype=labels.dtype)
+        places = jnp.arange(m, dtype=jnp.int32)
         sparse = any(isinstance(part, Tiles) for part in jax.tree.leaves(x, is_leaf=lambda p: isinstance(p, Tiles)))
-        if k == 1 or sparse or self.components.take_classes(places) is None:
-            return jnp.take_along_axis(self.log_joint(x), labels[:, None, None], 1)[:, 0]
+        if sparse or self.components.take_classes(places) is None:
+            return jnp.take_along_axis(self.log_joint(x), members.labels[:, None, None], 1, mode="clip")[:, 0]
 
-        def prepare(components: Density, _: Array, label: Int[Array, ""]) -> tuple[Callable[[PyTree], Array], Array]:
-            own = components.take_classes(label * m + places)
-            assert own is not None
-            return own.log_likelihood, jnp.zeros((), dtype)
+        def of_tile(tile: Deal) -> Float[Array, "r m"]:
+            def score() -> Array:
+                own = self.components.take_classes(jnp.minimum(tile.owners, k - 1) * m + places)
+                assert own is not None
+                return own.log_likelihood(take_rows(x, tile.rows))
 
-        # With one pattern for all rows, those of a class are scored together.
-        dtype = self.proportions.dtype
-        nothing = jnp.zeros_like(labels, dtype)
-        block = Incomplete(x, (nothing == 0)[:, None], labels, nothing)
-        blank = jnp.zeros_like(nothing, shape=(len(labels), m))
-        scores = by_pattern(prepare, self.components, block, blank, jnp.zeros_like(nothing, shape=k))[0]
-        return _weighed(scores, take_rows(self.proportions, labels))
+            nothing = jnp.zeros_like(tile.weights, shape=(len(tile.rows), m))
+            return if_in_use(tile.owners, members.num_classes, score, nothing)
+
+        scores = in_row_order(tiles, lax.map(of_tile, tiles), members)
+        return _weighed(scores, take_rows(self.proportions, members.labels))
 
     def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> PyTree:
         return self.components.sample(*self._drawn(key, labels))

@@ -31,7 +31,7 @@ from jgen._registry import register
 Statistics = dict[str, Any]
 """The `"start"` that the components came from, their `"sums"`, and each class's `"log_likelihood"` in an E-step."""
 
-_SAMPLE_ROWS_EACH, _FEWEST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 128, 2**12, 2**16
+_SAMPLE_ROWS_EACH, _FEWEST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 384, 2**12, 2**15
 
 
 @register("jgen.Mixture")

@@ -17,6 +17,8 @@ from jgen._programs import program
 from jgen._registry import register
 
 _TRIALS, _MOST_STEPS = 4, 25
+# The share of a class that may still be changing centre at the last step.
+_SETTLED = 0.01
 # A centre of fewer rows than this is an outlier's, and would disclose it.
 _FEWEST_ROWS = 3
 
@@ -51,7 +53,8 @@ def k_means(
     k, labels, weights = members.num_classes, members.labels, members.weights
     makers = tuple(Points.of(kind, part, weights) for kind, part in zip(kinds, parts, strict=True))
     points = jnp.where((weights > 0)[:, None], _joined(makers, parts), 0)
-    affordable = members.count()[:, None] >= weight_each * jnp.arange(1, components + 1, dtype=weights.dtype)[None]
+    totals = members.count()
+    affordable = totals[:, None] >= weight_each * jnp.arange(1, components + 1, dtype=weights.dtype)[None]
     first = (jnp.arange(components) == 0)[None]
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -62,7 +65,8 @@ def k_means(
         means = divide(grouped.sum(points), grouped.count()[:, None]).reshape(centres.shape)
         rows = HardMembers(jnp.sign(weights), groups, k * components).count().reshape(k, components)
         in_use = (rows >= _FEWEST_ROWS) | jax.nn.one_hot(rows.argmax(1), components, dtype=bool)
-        return jnp.where(in_use[:, :, None], means, 0), in_use, groups, (groups != before).any(), steps + 1
+        moving = (members.sum((groups != before).astype(weights.dtype)[:, None])[:, 0] > _SETTLED * totals).any()
+        return jnp.where(in_use[:, :, None], means, 0), in_use, groups, moving, steps + 1
 
     seeds = _seeds(points, members, components, jax.random.fold_in(key, seed))
     state: tuple[Array, ...] = seeds, affordable | first, jnp.full_like(labels, -1), jnp.array(True), jnp.int32(0)

@@ -11,7 +11,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jgen._numerics.control import most_in_batch
 from jgen._numerics.platform.products import MANY_COLUMNS, careful_gram, gram_in_lanes
+from jgen._numerics.special import any_true
 from jgen._numerics.wide import Real, Wide, difference, take_rows
 
 STEP_CELLS = 2**28
@@ -38,9 +40,16 @@ class Deal(NamedTuple):
 @partial(jax.jit, static_argnums=(2, 3, 4))
 def deal(groups: Int[Array, " n"], weights: Float[Array, " n"], size: int, length: int, tiles: int) -> Deal:
     """Rows of no group are left out. Padding repeats a row of the tile, and spare tiles belong to no group."""
-    keys, order = lax.sort(
-        (groups.astype(np.min_scalar_type(size)), jnp.arange(len(groups), dtype=jnp.int32)), num_keys=1
-    )
+    given = groups.astype(np.min_scalar_type(size)), jnp.arange(len(groups), dtype=jnp.int32) + 0 * groups.astype("i4")
+
+    def by_sorting() -> tuple[Array, ...]:
+        return tuple(lax.sort(given, num_keys=1))
+
+    def unless_sorted() -> tuple[Array, ...]:
+        return lax.cond(most_in_batch(any_true(groups[1:] < groups[:-1])), by_sorting, lambda: given)
+
+    # A CPU sorts slowly, even what is in order.
+    keys, order = lax.platform_dependent(cpu=unless_sorted, default=by_sorting)
     edges = jnp.searchsorted(keys, jnp.arange(size + 1, dtype=keys.dtype), method="scan_unrolled")
     counts, tile = -(-jnp.diff(edges) // length), jnp.arange(tiles, dtype=jnp.int32)
     ends = jnp.cumsum(counts, dtype=jnp.int32)
