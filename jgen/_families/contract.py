@@ -167,6 +167,10 @@ class Family(Reader, Generic[Statistics, Fitted]):
         """Roughly how many numbers the summary of `width` columns holds. This sets the size of a block."""
         return num_classes * width
 
+    def keeps_summary(self, statistics: Statistics) -> bool:
+        """Whether a fitted model should hold these statistics. Only their shapes may be read."""
+        return True
+
     def posterior(self, statistics: Statistics) -> PyTree:
         """The posterior over each class's parameters."""
         raise NotImplementedError(f"{type(self).__name__} does not define a posterior.")

@@ -52,8 +52,8 @@ def _imputed(keys: Keys, rule: BayesRule, x: PyTree) -> tuple[Float[Array, "n wo
 
 def _joined(words: Array | np.ndarray, x: object) -> Array | np.ndarray:
     if isinstance(x, jax.Array) or is_traced(words):
-        return jnp.asarray(words).sum(1)
+        return jnp.asarray(words).sum(-2)
     given, words = numbers(x, "x"), np.asarray(words)
-    if words.shape[1] == 1 and given.dtype == words.dtype:
-        return np.require(words[:, 0], requirements="W")
-    return np.where(np.isnan(given), words.sum(1, np.result_type(given, words)), given)
+    if words.shape[-2] == 1 and given.dtype == words.dtype:
+        return np.require(words[..., 0, :], requirements="W")
+    return np.where(np.isnan(given), words.sum(-2, np.result_type(given, words)), given)

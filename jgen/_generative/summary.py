@@ -6,13 +6,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
+from numpy.typing import ArrayLike
 
 from jgen._data.block import Block, open_block
 from jgen._families.contract import Family, Input, Reader, Widths, by_part
 from jgen._numerics import statistics as stats
-from jgen._numerics.checks import cast_floats, poison
+from jgen._numerics.checks import cast_floats, non_negative, poison, transforming
 from jgen._numerics.members import Members
-from jgen._numerics.wide import Wide
+from jgen._numerics.platform.float64 import precision_of
+from jgen._numerics.wide import Wide, unfoldable
+from jgen._programs import program
 from jgen._registry import register
 
 
@@ -55,6 +58,27 @@ class Summary(stats.Statistic):
     def merge_across(self, axis_name: Hashable) -> "Summary":
         return self._with(stats.merge_tree_across(self._totals, axis_name))
 
+    def scaled(self, factor: "ArrayLike") -> "Summary":
+        """The summary of the same rows with every weight multiplied by `factor`. Means stay where they are.
+
+        Arguments:
+
+        - `factor`: a number that is not negative. Below 1, it forgets.
+
+        >>> import jgen
+        >>> jgen.summarize(jgen.Gaussian("tied"), [[0], [1], [4], [5]], [0, 0, 1, 1]).scaled(0.25).counts.tolist()
+        [0.5, 0.5]
+        """
+        if (checked := non_negative(factor, "factor")).ndim:
+            raise ValueError(f"factor must be a single number, but its shape is {checked.shape}.")
+        with precision_of(self.dtype):
+            return _scaled(unfoldable(self) if transforming() else self, checked)
+
+    def emptied(self) -> "Summary":
+        """The summary of no rows, with this one's shapes. Merging it changes nothing."""
+        with precision_of(self.dtype):
+            return self._with(stats.empty_like(self._totals))
+
     def take_classes(self, classes: Int[Array, " k"]) -> "Summary":
         """The summary whose class i is this one's `classes[i]`; −1 makes a class with no rows."""
         return self._with(stats.take_classes(self._totals, jnp.asarray(classes)))
@@ -68,6 +92,11 @@ class Summary(stats.Statistic):
 
     def _with(self, totals: tuple[Wide, PyTree]) -> "Summary":
         return Summary(*totals, self.widths, self.kind)
+
+
+@program
+def _scaled(summary: Summary, factor: Float[Array, ""]) -> Summary:
+    return summary._with(stats.scale_tree(summary._totals, factor.astype(summary.dtype)))
 
 
 def widths_of(reader: Reader, x: PyTree) -> Widths:

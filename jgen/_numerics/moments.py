@@ -1,6 +1,7 @@
 """Centred first and second moments of each class, merged by Chan's formula."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Literal
 
 import equinox as eqx
@@ -96,8 +97,9 @@ class Moments(Statistic):
         return self.scatter.plus(self._outer(difference(self.mean, centres), self.count.value))
 
     def scaled(self, factor: Float[Array, ""]) -> "Moments":
-        count, scatter = scale_tree((self.count, self.scatter), factor)
-        return Moments(count, self.mean, scatter, self.layout)
+        # Rounding the leading word of a matrix would bury the digits that nearly dependent columns keep in the other.
+        scatter = (scale_tree if self.layout == "diag" else partial(in_float64, scale_tree))(self.scatter, factor)
+        return Moments(scale_tree(self.count, factor), self.mean, scatter, self.layout)
 
     def times(self, factors: Float[Array, " d"]) -> "Moments":
         """The moments of the columns multiplied by `factors`, which is exact for powers of two."""

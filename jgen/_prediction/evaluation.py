@@ -21,6 +21,7 @@ from jgen._numerics.errors import DataError
 from jgen._numerics.platform.float64 import in_float64, precision_of
 from jgen._numerics.wide import unfoldable
 from jgen._prediction import outputs
+from jgen._prediction.batch_axes import as_matrices, naming_rows
 from jgen._prediction.padding import padded_values
 
 if TYPE_CHECKING:
@@ -37,8 +38,17 @@ _LINEAR = outputs.labels, outputs.probabilities, outputs.log_probabilities, outp
 def evaluate(model: "Model", output: Output, x: PyTree, rule: PyTree = None, *, incomplete: bool = False) -> Any:
     """One of `outputs` for every row, of `rule` or else the model's. The result may be a NumPy array.
 
-    `incomplete` says that cells are likely to be missing.
+    `x` may be a single row, or have several leading axes. `incomplete` says that cells are likely to be missing.
     """
+    x, batch = as_matrices(model.widths, x)
+    if batch is None:
+        return _evaluate(model, output, x, rule, incomplete)
+    with precision_of(model.dtype), naming_rows(batch):
+        values = _evaluate(model, output, x, rule, incomplete)
+        return values.reshape(batch + values.shape[1:])
+
+
+def _evaluate(model: "Model", output: Output, x: PyTree, rule: PyTree, incomplete: bool) -> Any:
     rule = model.rule if rule is None else rule
     rule = unfoldable(rule) if transforming() else rule
     linear = output in _LINEAR and getattr(model, "method", None) != "predictive"

@@ -36,7 +36,10 @@ def transformable(function: Function) -> Function:
 
 
 class Model(eqx.Module):
-    """What every fitted classifier offers. Results are JAX arrays in the model's precision."""
+    """What every fitted classifier offers. Results are JAX arrays in the model's precision.
+
+    Dense rows may have any leading axes, or none for a single row. Results then have those axes in place of n.
+    """
 
     rule: eqx.AbstractVar[outputs.Rule]
 

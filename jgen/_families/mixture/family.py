@@ -195,6 +195,9 @@ class Mixture(Family[Statistics, MixtureDensity]):
     def quick(self) -> "Mixture":
         return self if (quick := self.family.quick()) is self.family else changed(self, family=quick)
 
+    def keeps_summary(self, statistics: Statistics) -> bool:
+        return self.family.keeps_summary(statistics["sums"].inner)
+
     def needs_care(self, statistics: Statistics) -> Bool[Array, ""] | bool:
         return self.family.needs_care(_inner(statistics))
 
