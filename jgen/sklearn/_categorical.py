@@ -38,6 +38,7 @@ class CategoricalNB(Discrete):
     - `class_prior`: class probabilities, [k], which override `fit_prior`.
     - `min_categories`: the least number of levels, for all columns or for each.
     - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
+    - `calibrate`: whether to calibrate the probabilities out of fold, as `jgen.fit_calibrated` does.
 
     >>> CategoricalNB().fit([[0, 0], [1, 1]], ["a", "b"]).predict_proba([[0, 2]]).round(3).tolist()
     [[0.667, 0.333]]
@@ -55,7 +56,7 @@ class CategoricalNB(Discrete):
 
     @fitted
     def feature_log_prob_(self) -> list[Float[np.ndarray, "k _"]]:
-        return self._by_column(log(self.model_.density.flat_probabilities))
+        return self._by_column(log(self._generative.density.flat_probabilities))
 
     def _by_column(self, flat: Float[np.ndarray, "k size"]) -> list[Float[np.ndarray, "k _"]]:
         return np.split(flat, self.n_categories_.cumsum()[:-1], axis=1)
@@ -77,6 +78,10 @@ class CategoricalNB(Discrete):
                     {"column": column, "value": np.int8(-1)},
                 )
         return data
+
+    def _fit_calibrated(self, recipe: Recipe, batch: LabelledRows) -> State:
+        family = recipe.family.sized(self._levels(self._data(recipe, batch)) - 1)
+        return super()._fit_calibrated(recipe._replace(family=family), batch)
 
     def _add(self, recipe: Recipe, batch: LabelledRows, earlier: Summary | None) -> State:
         data = super()._data(recipe, batch)

@@ -45,7 +45,7 @@ class Discrete(NaiveBayes):
 
     @fitted
     def class_log_prior_(self) -> Float[np.ndarray, " k"]:
-        return self.model_.rule.log_prior
+        return self._log_prior
 
     @abc.abstractmethod
     def _family(self, alpha: PseudoCount) -> Family: ...
@@ -102,7 +102,7 @@ class Counting(Discrete):
 
     @fitted
     def feature_log_prob_(self) -> Float[np.ndarray, "k d"]:
-        return log(self.model_.density.probabilities)
+        return log(self._generative.density.probabilities)
 
 
 @register("jgen.sklearn.MultinomialNB")
@@ -116,6 +116,7 @@ class MultinomialNB(Counting):
     - `fit_prior`: if false, the classes are equally likely.
     - `class_prior`: class probabilities, [k], in place of the frequencies.
     - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
+    - `calibrate`: whether to calibrate the probabilities out of fold, as `jgen.fit_calibrated` does.
 
     >>> MultinomialNB().fit([[5, 1], [1, 5]], ["ham", "spam"]).predict_proba([[2, 0]]).round(3).tolist()
     [[0.9, 0.1]]
@@ -130,7 +131,7 @@ class MultinomialNB(Counting):
 
         - `X`: the rows, [n, d], in a form that `fit` takes.
         """
-        return self._evaluate(scores.log_joint_of_tokens, X)
+        return self._evaluate(scores.log_joint_of_tokens, X, model=self._generative)
 
     def _family(self, alpha: PseudoCount) -> Family:
         return family_of(Multinomial, alpha)
@@ -150,6 +151,7 @@ class ComplementNB(Counting):
     - `fit_prior`: if false, `class_log_prior_` is uniform.
     - `class_prior`: class probabilities, [k], for `class_log_prior_`.
     - `norm`: whether each class's weights are scaled to sum to 1.
+    - `calibrate`: whether to calibrate the probabilities out of fold, as `jgen.fit_calibrated` does.
 
     >>> ComplementNB().fit([[5, 1], [1, 5]], ["ham", "spam"]).predict_proba([[2, 0]]).round(3).tolist()
     [[0.9, 0.1]]
@@ -167,7 +169,7 @@ class ComplementNB(Counting):
 
         - `X`: the rows, [n, d], in a form that `fit` takes.
         """
-        return self._evaluate(scores.log_likelihood, X)
+        return self._evaluate(scores.log_likelihood, X, model=self._generative)
 
     @fitted
     def class_log_prior_(self) -> Float[np.ndarray, " k"]:
@@ -180,7 +182,7 @@ class ComplementNB(Counting):
 
     @fitted
     def feature_log_prob_(self) -> Float[np.ndarray, "k d"]:
-        return self.model_.density.weights
+        return self._generative.density.weights
 
     def _family(self, alpha: PseudoCount) -> Family:
         self._require_one_of("norm", (True, False))
@@ -189,6 +191,8 @@ class ComplementNB(Counting):
     def _recipe(self) -> Recipe:
         recipe = super()._recipe()
         self._unused_prior = recipe.class_prior
+        if self.calibrate:
+            return recipe
         return recipe._replace(class_prior=np.full(len(self.classes_), 1 / len(self.classes_)))
 
 
@@ -205,6 +209,7 @@ class BernoulliNB(Counting):
     - `fit_prior`: if false, the classes are equally probable, whatever their frequencies.
     - `class_prior`: class probabilities, [k], which override `fit_prior`.
     - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
+    - `calibrate`: whether to calibrate the probabilities out of fold, as `jgen.fit_calibrated` does.
 
     >>> BernoulliNB().fit([[1, 0], [0, 1]], ["ham", "spam"]).predict_proba([[1, 0]]).round(3).tolist()
     [[0.8, 0.2]]

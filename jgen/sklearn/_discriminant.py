@@ -15,14 +15,17 @@ from sklearn.utils import Tags
 
 from jgen._families.gaussian.tied import Projection
 from jgen._generative import scores
+from jgen._generative.pipeline import estimate, summarize_data
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import fraction
 from jgen._numerics.errors import DataError
 from jgen._programs import program
 from jgen._registry import register
+from jgen.sklearn._covariances import with_covariances
 from jgen.sklearn._estimator import LabelledRows, MatrixLike
 from jgen.sklearn._gaussian import gaussian, methods_for
 from jgen.sklearn._generative import Generative, checked_priors
+from jgen.sklearn._linear import Linear
 from jgen.sklearn._state import Recipe, State, fitted
 
 _TOL = 1e-4
@@ -33,16 +36,26 @@ class Discriminant(Generative):
     shrinkage: float | str | None
     priors: ArrayLike | None
     method: str
+    covariance_estimator: Any
 
     @fitted
     def means_(self) -> Float[np.ndarray, "k d"]:
-        return self.model_.density.means
+        return self._generative.density.means
 
     @fitted
     def priors_(self) -> Float[np.ndarray, " k"]:
-        return np.exp(np.asarray(self.model_.rule.log_prior))
+        return np.exp(np.asarray(self._log_prior))
+
+    def _fit(self, recipe: Recipe, batch: LabelledRows) -> State:
+        if self.covariance_estimator is None:
+            return super()._fit(recipe, batch)
+        if batch.weights is not None:
+            raise ValueError("A covariance_estimator takes no sample_weight. Use shrinkage.")
+        summary = with_covariances(summarize_data(self._data(recipe, batch)), self.covariance_estimator, batch)
+        return State(recipe.follow(estimate, summary), summary, recipe)
 
     def _add(self, recipe: Recipe, batch: LabelledRows, earlier: Summary | None) -> State:
+        self._require_default("covariance_estimator", None, "it needs all the rows at once, which only fit has")
         try:
             return super()._add(recipe, batch, earlier)
         except DataError as error:
@@ -56,7 +69,10 @@ class Discriminant(Generative):
 
     def _recipe_for(self, covariance: str, shrinkage: float | None, target: float | None = None) -> Recipe:
         self._require_default("tol", _TOL, "the test of rank follows the precision, and ignores each column's units")
-        self._require_default("covariance_estimator", None, 'use shrinkage="auto" or a number')
+        if self.covariance_estimator is not None and (self.shrinkage not in (None, 0) or self.calibrate):
+            raise ValueError(
+                "Pass only one of covariance_estimator, shrinkage and calibrate: each sets the covariance."
+            )
         self._require_one_of("solver", ("svd", "lsqr", "eigen"))
         family = gaussian(covariance, shrinkage=shrinkage, shrinkage_target=target)
         priors = checked_priors(self.priors, "priors", len(self.classes_))
@@ -72,7 +88,7 @@ class Discriminant(Generative):
 
 @register("jgen.sklearn.LinearDiscriminantAnalysis")
 @dataclass(eq=False, repr=False)
-class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discriminant):
+class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Linear, Discriminant):
     """Gaussian classes that share one covariance. NaN is a missing cell.
 
     Arguments:
@@ -83,9 +99,10 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     - `n_components`: how many discriminant directions `transform` keeps. Left out, all.
     - `store_covariance`: has no effect: `covariance_` is always there.
     - `tol`: must keep its default, as the test of rank follows the precision.
-    - `covariance_estimator`: must be None. Use `shrinkage`.
+    - `covariance_estimator`: one of `sklearn.covariance`, or the like. A copy is fitted to each class's rows.
     - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under the default
       prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
+    - `calibrate`: whether to calibrate the probabilities out of fold, as `jgen.fit_calibrated` does.
 
     >>> lda = LinearDiscriminantAnalysis().fit([[0], [1], [2], [4], [5], [6]], list("aaabbb"))
     >>> lda.predict([[2.5], [3.5]]).tolist(), lda.coef_.round(3).tolist()
@@ -98,7 +115,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     n_components: int | None = None
     store_covariance: bool = False
     tol: float = _TOL
-    covariance_estimator: None = None
+    covariance_estimator: Any = None
     _: KW_ONLY
     method: str = "auto"
 
@@ -118,19 +135,14 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
         - `X`: the rows, [n, d], in a form that `fit` takes.
         """
-        return self._evaluate(scores.projected, X, (self.model_.rule, self._projection))[:, : self._n_features_out]
-
-    @fitted
-    def coef_(self) -> Float[np.ndarray, "_ d"]:
-        return self._linear[0]
-
-    @fitted
-    def intercept_(self) -> Float[np.ndarray, " _"]:
-        return self._linear[1]
+        model = self._generative
+        return self._evaluate(scores.projected, X, (model.rule, self._projection), model=model)[
+            :, : self._n_features_out
+        ]
 
     @fitted
     def covariance_(self) -> Float[np.ndarray, "d d"]:
-        return self.model_.density.covariance
+        return self._generative.density.covariance
 
     @fitted
     def scalings_(self) -> Float[np.ndarray, "d r"]:
@@ -146,13 +158,13 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     @fitted
     def _projection(self) -> Projection:
-        return self.model_.projection()
+        return self._generative.projection()
 
     @fitted
     def _linear(self) -> list[np.ndarray]:
-        if self.method_ == "predictive":
-            raise AttributeError('The "predictive" method is not linear, so there is no coef_ or intercept_.')
-        parts = jax.device_get(_linear_form(self.model_.density, self.model_.rule.log_prior))
+        if self.method_ == "predictive" or self._state.calibrated is not None:
+            raise AttributeError('A calibrated or "predictive" model is not linear, so it has no coef_ or intercept_.')
+        parts = jax.device_get(_linear_form(self._generative.density, self._log_prior))
         return [part[1:] - part[:1] if len(part) == 2 else part for part in parts]
 
     def _recipe(self) -> Recipe:
@@ -185,9 +197,10 @@ class QuadraticDiscriminantAnalysis(Discriminant):
     - `reg_param`: a number r that replaces each covariance C with (1 − r) C + r I.
     - `store_covariance`: has no effect: `covariance_` is always there.
     - `tol`: must keep its default, as the test of rank follows the precision.
-    - `covariance_estimator`: must be None. Use `shrinkage`.
+    - `covariance_estimator`: one of `sklearn.covariance`, or the like. A copy is fitted to each class's rows.
     - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under the default
       prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
+    - `calibrate`: whether to calibrate the probabilities out of fold, as `jgen.fit_calibrated` does.
 
     >>> qda = QuadraticDiscriminantAnalysis().fit([[-1], [0], [1], [-9], [0], [9]], ["narrow"] * 3 + ["wide"] * 3)
     >>> qda.predict([[0.5], [5.0]]).tolist()
@@ -200,7 +213,7 @@ class QuadraticDiscriminantAnalysis(Discriminant):
     reg_param: float = 0.0
     store_covariance: bool = False
     tol: float = _TOL
-    covariance_estimator: None = None
+    covariance_estimator: Any = None
     method: str = "auto"
 
     def decision_function(self, X: MatrixLike) -> Float[np.ndarray, "n ..."]:
@@ -214,7 +227,7 @@ class QuadraticDiscriminantAnalysis(Discriminant):
 
     @fitted
     def covariance_(self) -> list[Float[np.ndarray, "d d"]]:
-        return list(np.asarray(self.model_.density.covariance))
+        return list(np.asarray(self._generative.density.covariance))
 
     @fitted
     def scalings_(self) -> list[Float[np.ndarray, " d"]]:
@@ -228,7 +241,7 @@ class QuadraticDiscriminantAnalysis(Discriminant):
 
     @fitted
     def _principal_axes(self) -> Any:
-        return np.linalg.eigh(np.asarray(self.model_.density.covariance))
+        return np.linalg.eigh(np.asarray(self._generative.density.covariance))
 
     def _recipe(self) -> Recipe:
         shrinkage = self._fixed_shrinkage()

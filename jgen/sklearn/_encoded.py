@@ -79,6 +79,9 @@ class Encoded(Discrete):
         batch = super()._labelled(x, y, sample_weight, declared)
         counted = None if batch.weights is None else np.asarray(batch.weights) > 0
         self._encoder = self._extended(x, counted, room=declared is not None)
+        if self.calibrate:
+            # No summary will need converting, so the kinds can be final at once.
+            self._encoder = self._encoder.settled()
         return batch._replace(x=self._encode(self._encoder, x))
 
     def _family(self, alpha: PseudoCount) -> Family:
@@ -90,6 +93,10 @@ class Encoded(Discrete):
             return EncodedState(self._encoder, unsettled.model, unsettled.summary, recipe)
         state = super()._fit(recipe, batch)
         return EncodedState(self._encoder, state.model, state.summary, recipe)
+
+    def _fit_calibrated(self, recipe: Recipe, batch: LabelledRows) -> State:
+        state = super()._fit_calibrated(recipe, batch)
+        return EncodedState(self._encoder, state.model, state.summary, recipe).with_calibrated(state.calibrated)
 
     def _add(self, recipe: Recipe, batch: LabelledRows, earlier: Summary | None) -> State:
         earlier = None if earlier is None else adopted(self._encoder, earlier, self._state.encoder)

@@ -27,7 +27,7 @@ from jgen._numerics.errors import DataError
 from jgen._prediction import outputs
 from jgen._prediction.evaluation import Output, evaluate
 from jgen.sklearn import _labels
-from jgen.sklearn._state import State, fitted
+from jgen.sklearn._state import State
 
 MatrixLike: TypeAlias = ArrayLike | IntoDataFrame | scipy.sparse.sparray | scipy.sparse.spmatrix
 Matrix: TypeAlias = Shaped[np.ndarray, "n d"] | Shaped[Array, "n d"] | scipy.sparse.csr_array
@@ -62,7 +62,7 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
         - `X`: the rows, [n, d], in a form that `fit` takes.
         """
         codes = self._evaluate(outputs.labels, X, writable=False)
-        return self.classes_.take(codes)
+        return np.asarray(self.classes_).take(codes)
 
     def predict_proba(self, X: MatrixLike) -> Float[np.ndarray, "n k"]:
         """The probability of each of `classes_`.
@@ -82,10 +82,11 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
         """
         return self._evaluate(outputs.log_probabilities, X)
 
-    @fitted
+    @property
     def model_(self) -> Any:
-        """The jgen model. Its class i is `classes_[i]`."""
-        return self._state.model
+        """The jgen model that predicts. Its class i is `classes_[i]`."""
+        with self._naming_errors():
+            return self._predictor()
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)
@@ -97,18 +98,23 @@ class Estimator(ClassifierMixin, BaseEstimator, abc.ABC):
         return tags
 
     def _fitted_state(self) -> State:
-        if not self.__sklearn_is_fitted__():
+        if "_state" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._state
 
-    def _evaluate(self, output: Output, X: MatrixLike, rule: object = None, *, writable: bool = True) -> np.ndarray:
+    def _predictor(self) -> Any:
         state = self._fitted_state()
+        return state.model if state.calibrated is None else state.calibrated
+
+    def _evaluate(
+        self, output: Output, X: MatrixLike, rule: object = None, *, model: Any = None, writable: bool = True
+    ) -> np.ndarray:
         with self._naming_errors():
-            values = np.asarray(evaluate(state.model, output, self._query(X), rule))
+            values = np.asarray(evaluate(model or self._predictor(), output, self._query(X), rule))
         return values.copy() if writable and not values.flags.writeable else values
 
     def _decision(self, output: Output, X: MatrixLike) -> np.ndarray:
-        self._fitted_state()
+        output = output if self._fitted_state().calibrated is None else outputs.logits
         return self._evaluate(scores.log_odds if len(self.classes_) == 2 else output, X)
 
     def _query(self, X: MatrixLike) -> Any:

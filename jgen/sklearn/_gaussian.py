@@ -13,14 +13,16 @@ from numpy.typing import ArrayLike
 
 from jgen._families.contract import Method
 from jgen._families.gaussian import Gaussian
+from jgen._generative.fit import Draft
 from jgen._generative.padding import padded
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative
 from jgen._numerics.columns import describe
 from jgen._programs import program
 from jgen._registry import register
+from jgen.sklearn._estimator import LabelledRows
 from jgen.sklearn._generative import NaiveBayes, checked_priors
-from jgen.sklearn._state import Recipe, fitted
+from jgen.sklearn._state import Recipe, State, fitted
 
 # Building a family takes a good part of a small fit.
 gaussian = functools.lru_cache(64)(Gaussian)
@@ -48,6 +50,7 @@ class GaussianNB(NaiveBayes):
       that one column's units never blur another.
     - `method`: `"auto"` is maximum likelihood where that exists, and otherwise the posterior mean under the default
       prior; `method_` says which. Or `"ml"`, `"map"`, `"mean"` or `"predictive"`.
+    - `calibrate`: whether to calibrate the probabilities out of fold, as `jgen.fit_calibrated` does.
 
     >>> GaussianNB().fit([[0], [1], [2], [4], [5], [6]], list("aaabbb")).predict_proba([[3.25]]).round(3).tolist()
     [[0.182, 0.818]]
@@ -59,17 +62,17 @@ class GaussianNB(NaiveBayes):
 
     @fitted
     def theta_(self) -> Float[np.ndarray, "k d"]:
-        return self.model_.density.means
+        return self._generative.density.means
 
     @fitted
     def var_(self) -> Float[np.ndarray, "k d"]:
         """0 for a column that never varies, which predictions ignore."""
-        density = self.model_.density
+        density = self._generative.density
         return np.where(density.kept, density.covariance, 0)
 
     @fitted
     def class_prior_(self) -> Float[np.ndarray, " k"]:
-        return np.exp(np.asarray(self.model_.rule.log_prior))
+        return np.exp(np.asarray(self._log_prior))
 
     @fitted
     def epsilon_(self) -> float:
@@ -79,6 +82,11 @@ class GaussianNB(NaiveBayes):
     def _recipe(self) -> Recipe:
         priors = checked_priors(self.priors, "priors", len(self.classes_), rescale=False)
         return Recipe(gaussian("diag"), methods_for(self.method), priors)
+
+    def _fit_calibrated(self, recipe: Recipe, batch: LabelledRows) -> State:
+        if self.var_smoothing is not None:
+            recipe = self._adjusted(recipe, Draft(self._data(recipe, batch)).summary)
+        return super()._fit_calibrated(recipe, batch)
 
     def _adjusted(self, recipe: Recipe, summary: Summary) -> Recipe:
         if self.var_smoothing is None:

@@ -5,19 +5,23 @@ from __future__ import annotations
 import abc
 import warnings
 from collections.abc import Set
-from typing import Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 from numpy.typing import ArrayLike
+from sklearn.utils.metaestimators import available_if
 
+from jgen._calibration.fit import fit_calibrated
 from jgen._data.dataset import Dataset
 from jgen._data.rows.workers import promptly
 from jgen._families.contract import Family, Method
 from jgen._generative import scores
 from jgen._generative.care import needs_care
 from jgen._generative.fit import Draft, fit_draft
+from jgen._generative.model import Classifier
 from jgen._generative.padding import padded
 from jgen._generative.pipeline import check_summary, merge, training_data
 from jgen._generative.summary import Summary
@@ -29,7 +33,16 @@ from jgen.sklearn._estimator import Estimator, LabelledRows, MatrixLike, needs_f
 from jgen.sklearn._state import Recipe, State, exact, fitted
 
 
+def _can_add_rows(estimator: Generative) -> bool:
+    if estimator.calibrate:
+        raise AttributeError("With calibrate=True there is no partial_fit: the calibration needs all the rows.")
+    return True
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class Generative(Estimator):
+    calibrate: bool = False
+
     def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit from scratch.
 
@@ -40,12 +53,14 @@ class Generative(Estimator):
         - `sample_weight`: how many times each row counts, [n], or one number for all.
         """
         with self._all_or_nothing():
+            self._require_one_of("calibrate", (True, False))
             x = self._read(X, reset=True)
             batch = self._labelled(x, y, sample_weight)
             with jax.enable_x64(needs_float64(x)):
-                self._state = self._fit(self._recipe(), batch)
+                self._state = (self._fit_calibrated if self.calibrate else self._fit)(self._recipe(), batch)
         return self
 
+    @available_if(_can_add_rows)
     def partial_fit(
         self,
         X: MatrixLike,
@@ -70,7 +85,7 @@ class Generative(Estimator):
         [3.0, 1.0]
         """
         with self._all_or_nothing():
-            earlier = self._state.summary if self.__sklearn_is_fitted__() else None
+            earlier = self._state.summary if "_state" in vars(self) else None
             declared = self._declared(classes)
             x = self._read(X, reset=earlier is None)
             batch = self._labelled(x, y, sample_weight, declared)
@@ -87,6 +102,15 @@ class Generative(Estimator):
     def method_(self) -> Method:
         """The estimate in use: `"ml"` is maximum likelihood, and the others come from the prior."""
         return self._state.model.method
+
+    @fitted
+    def _generative(self) -> Classifier:
+        """The model whose parameters the fitted attributes show."""
+        return self._state.model
+
+    @fitted
+    def _log_prior(self) -> Float[Array, " k"]:
+        return (self._state.calibrated or self._generative).rule.log_prior
 
     @abc.abstractmethod
     def _recipe(self) -> Recipe:
@@ -105,13 +129,20 @@ class Generative(Estimator):
         model = recipe.follow(fit_draft, draft)
         return State(model, model.summary, recipe)
 
+    def _fit_calibrated(self, recipe: Recipe, batch: LabelledRows) -> State:
+        """Held-out scores choose a prior's strength, so `"auto"` is the last of its methods."""
+        options: dict[str, Any] = {"method": recipe.methods[-1], "class_prior": recipe.class_prior}
+        family, num_classes = recipe.family, len(self.classes_)
+        model = fit_calibrated(family, batch.x, batch.codes, weights=batch.weights, num_classes=num_classes, **options)
+        return State(recipe=recipe).with_calibrated(model)
+
     def _add(self, recipe: Recipe, batch: LabelledRows, earlier: Summary | None) -> State:
         summary = merged(earlier, self._data(recipe, batch))
         return State(None, summary, self._adjusted(recipe, summary))
 
     def _declared(self, classes: ArrayLike | Set[object] | None) -> _labels.Classes:
         given = None if classes is None else _labels.encode(list(classes) if isinstance(classes, Set) else classes)[0]
-        if not self.__sklearn_is_fitted__():
+        if "_state" not in vars(self):
             if given is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
             return given
@@ -128,7 +159,7 @@ class NaiveBayes(Generative):
 
         - `X`: the rows, [n, d], in a form that `fit` takes.
         """
-        return self._evaluate(scores.log_joint, X)
+        return self._evaluate(scores.log_joint, X, model=self._generative)
 
 
 def merged(earlier: Summary | None, data: Dataset) -> Summary:

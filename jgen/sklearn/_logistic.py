@@ -6,7 +6,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import jax
@@ -15,12 +15,17 @@ import sklearn.exceptions
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
+from jgen._data.dataset import labelled
 from jgen._logistic import fit as logistic
+from jgen._logistic.options import LogisticOptions
+from jgen._logistic.resuming import resume
+from jgen._logistic.steps.rule import Features
 from jgen._numerics.checks import fraction, non_negative
 from jgen._numerics.errors import DataError
 from jgen._prediction import outputs
 from jgen._registry import register
-from jgen.sklearn._estimator import Estimator, LabelledRows, MatrixLike, Weights, needs_float64
+from jgen.sklearn._estimator import LabelledRows, MatrixLike, Weights, needs_float64
+from jgen.sklearn._linear import Linear
 from jgen.sklearn._state import State, fitted
 
 _SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
@@ -32,7 +37,7 @@ class ConvergenceWarning(sklearn.exceptions.ConvergenceWarning, logistic.Converg
 
 @register("jgen.sklearn.LogisticRegression")
 @dataclass(eq=False, repr=False)
-class LogisticRegression(Estimator):
+class LogisticRegression(Linear):
     """Binary or multinomial logistic regression, dense or sparse. Columns need no scaling.
 
     `converged_` says whether the optimum was reached.
@@ -52,7 +57,7 @@ class LogisticRegression(Estimator):
     - `solver`: `"auto"` or any of scikit-learn's. All lead to the same optimum, so it has no effect.
     - `max_iter`: the most steps to take.
     - `verbose`: if not 0, a fit that converges prints how it ended.
-    - `warm_start`: must be false, as every fit starts from the discriminant solution.
+    - `warm_start`: whether a fit starts from `coef_` and `intercept_`, in place of the discriminant solution.
     - `n_jobs`: has no effect but a warning, as a fit uses every core.
 
     >>> model = LogisticRegression(C=np.inf).fit([[0], [0], [0], [1], [1], [1]], [-1, -1, 1, -1, 1, 1])
@@ -81,7 +86,7 @@ class LogisticRegression(Estimator):
     n_jobs: int | None = None
 
     def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit from scratch.
+        """Fit from scratch, unless `warm_start` is set.
 
         Arguments:
 
@@ -90,6 +95,7 @@ class LogisticRegression(Estimator):
         - `sample_weight`: how many times each row counts, [n], or one number for all.
         """
         options = self._options()
+        start = self._predictor() if self.warm_start and self.__sklearn_is_fitted__() else None
         with self._all_or_nothing():
             x = self._read(X, reset=True)
             batch = self._labelled(x, y, sample_weight)
@@ -97,9 +103,7 @@ class LogisticRegression(Estimator):
                 raise DataError("Logistic regression needs two classes, but y has one class: {label}.", {"label": 0})
             ignoring = warnings.catch_warnings(action="ignore", category=logistic.ConvergenceWarning)
             with jax.enable_x64(needs_float64(x)), ignoring:
-                model, info = logistic.fit_logistic(
-                    x, batch.codes, weights=self._weights(batch), num_classes=len(self.classes_), **options
-                )
+                model, info = self._solve(batch, options, start)
             self._state = State(model)
             self.n_iter_: Int[np.ndarray, " 1"] = np.array([int(info.steps)], np.int32)
             self.converged_ = bool(info.converged)
@@ -119,20 +123,27 @@ class LogisticRegression(Estimator):
         return self._decision(outputs.logits, X)
 
     @fitted
-    def coef_(self) -> Float[np.ndarray, "_ d"]:
-        weights = np.asarray(self.model_.weights)
-        return weights[1:] if len(weights) == 2 else weights
+    def _linear(self) -> list[np.ndarray]:
+        weights, bias = np.asarray(self._state.model.weights), np.asarray(self._state.model.bias)
+        return [weights[1:], bias[1:] - bias[:1]] if len(bias) == 2 else [weights, bias]
 
-    @fitted
-    def intercept_(self) -> Float[np.ndarray, " _"]:
-        bias = np.asarray(self.model_.bias)
-        return bias[1:] - bias[:1] if len(bias) == 2 else bias
+    def _solve(self, batch: LabelledRows, options: dict[str, Any], start: Any) -> tuple[Any, logistic.LogisticInfo]:
+        """A `start` for other columns or another number of classes is of no use."""
+        weights, num_classes = self._weights(batch), len(self.classes_)
+        if start is None or start.weights.shape != (num_classes, self.n_features_in_):
+            return logistic.fit_logistic(batch.x, batch.codes, weights=weights, num_classes=num_classes, **options)
+        # The first step only measures the start.
+        limit, penalty = self.max_iter and self.max_iter + 1, (options["l2"], options["l1"], options["intercept"])
+        settings = LogisticOptions.of(*penalty, None, None, None, limit, self.tol, False)
+        data = labelled(Features(), batch.x, batch.codes, weights, num_classes)
+        model, info = resume(start.rule, data, settings)
+        return model, replace(info, steps=int(info.steps) - 1)  # type: ignore[arg-type]
 
     def _options(self) -> dict[str, Any]:
         self._require_one_of("solver", _SOLVERS)
         self._require_one_of("fit_intercept", (True, False))
         self._require_default("intercept_scaling", 1, "the intercept is never penalised")
-        self._require_default("warm_start", False, "every fit starts from the discriminant solution")
+        self._require_one_of("warm_start", (True, False))
         if self.n_jobs is not None:
             warnings.warn("n_jobs has no effect: a fit uses every core. Leave it out.", FutureWarning, stacklevel=3)
         if not (isinstance(self.C, numbers.Real) and self.C > 0):

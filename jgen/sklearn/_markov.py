@@ -44,6 +44,7 @@ class MarkovClassifier(Encoded):
     - `fit_prior`: if false, the classes are equally probable, whatever their frequencies.
     - `class_prior`: class probabilities, [k], which override `fit_prior`.
     - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
+    - `calibrate`: whether to calibrate the probabilities out of fold, as `jgen.fit_calibrated` does.
 
     >>> MarkovClassifier().fit(["ababab", "aaabbb"], ["zigzag", "runs"]).predict(["baba", "bbaa"]).tolist()
     ['zigzag', 'runs']
@@ -73,7 +74,7 @@ class MarkovClassifier(Encoded):
 
     @fitted
     def _chain(self) -> Any:
-        (chain,) = self.model_.density.parts.values()
+        (chain,) = self._generative.density.parts.values()
         return chain
 
     def _read(self, X: MatrixLike, *, reset: bool) -> RawColumns:

@@ -47,6 +47,7 @@ class MixedNB(Encoded):
     - `fit_prior`: if false, the classes are equally probable, whatever their frequencies.
     - `class_prior`: class probabilities, [k], which override `fit_prior`.
     - `method`: `"ml"`, `"map"`, the posterior `"mean"` or the exact `"predictive"`.
+    - `calibrate`: whether to calibrate the probabilities out of fold, as `jgen.fit_calibrated` does.
 
     >>> import pandas as pd
     >>> frame = pd.DataFrame({"mass": [1.0, 2.5, None, 9.0], "coat": ["fur", "fur", "scales", "scales"]})

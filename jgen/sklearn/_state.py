@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
@@ -41,7 +41,12 @@ class Recipe(NamedTuple):
 
 @register("jgen.sklearn.State")
 class State:
-    """A model, or a summary that waits to become one: a stream of small batches pays for one estimate."""
+    """A model, or a summary that waits to become one: a stream of small batches pays for one estimate.
+
+    Where there is a `calibrated` model, that predicts, and `model` is the first expert inside it.
+    """
+
+    calibrated: Any = None
 
     def __init__(
         self, model: Model | None = None, summary: Summary | None = None, recipe: Recipe | None = None
@@ -51,6 +56,11 @@ class State:
         self.attributes: dict[str, Any] = {}
         if model is not None:
             self.model = model
+
+    def with_calibrated(self, calibrated: Any) -> Self:
+        self.calibrated, self.model = calibrated, calibrated.experts[0]
+        self.summary = self.model.summary
+        return self
 
     @cached_property
     def model(self) -> Any:
