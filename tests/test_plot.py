@@ -94,12 +94,24 @@ def test_confusion_counts(ax):
 
 def test_calibration_by_arithmetic(ax):
     y, probabilities = np.array([0, 1, 1, 1, 0]), np.array([[0.6, 0.4], [0.7, 0.3], [0.1, 0.9], [0, 1], [0.8, 0.2]])
-    plot.calibration(y, probabilities, bins=4, ax=ax)
+    plot.calibration(y, np.pad(probabilities, ((0, 0), (0, 1))), bins=4, ax=ax)
     np.testing.assert_allclose(ax.collections[-1].get_offsets(), [[0.65, 0.5], [0.9, 1]])
     assert [bar.get_height() for bar in ax.patches] == [0, 0, 0.4, 0.6]
     assert ax.get_title() == "Calibration error 0.120"
+    interval = stats.binomtest(3, 3).proportion_ci(method="wilson")
+    np.testing.assert_allclose(ax.collections[0].get_segments()[1][:, 1], interval, rtol=1e-6)
     in_parts = Calibration.of(y[:1], probabilities[:1], 4) + Calibration.of(y[1:], probabilities[1:], 4)
     assert in_parts.error == pytest.approx(0.4 * 0.15 + 0.6 * 0.1)
+
+
+def test_rare_events_that_were_missed_with_certainty_lie_far_from_the_diagonal(ax):
+    plot.calibration([0] * 2 + [1] * 98, [[2e-4, 1 - 2e-4]] * 100, class_names=["$fraud$", "fine"], ax=ax)
+    (point,) = ax.collections[-1].get_offsets()
+    np.testing.assert_allclose(point, [2e-4, 0.02])
+    across, up = (ax.transData + ax.transAxes.inverted()).transform(point)
+    assert up - across > 0.2
+    assert (ax.get_title(), ax.get_ylabel()) == ("Predicted 0.02%, observed 2.00%", "Observed rate of $fraud$")
+    assert not ax.yaxis.label.get_parse_math()
 
 
 @pytest.mark.parametrize(

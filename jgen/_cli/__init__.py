@@ -9,7 +9,10 @@ from jgen._cli import interrupts
 from jgen._cli.advice import for_the_command
 from jgen._cli.text import printable
 
-_EXTRAS = {"duckdb", "matplotlib", "narwhals", "pyarrow", "regex", "rich", "sklearn", "typer"}
+_EXTRAS = {
+    *("dateutil", "duckdb", "matplotlib", "narwhals", "pyarrow", "python_calamine"),
+    *("regex", "rich", "sklearn", "typer", "xlsxwriter"),
+}
 
 
 def main() -> None:

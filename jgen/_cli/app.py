@@ -1,6 +1,7 @@
 """The commands' arguments and help. The work is in `commands`, which is slow to import."""
 
 import functools
+import importlib
 import warnings
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from typer import Option
 from jgen._cli import options as o
 from jgen._cli.advice import for_the_command
 from jgen._cli.config import read_run
+from jgen._cli.text import note
 
 _RUNS = "A run can be a TOML file whose keys are these names: `jgen {} run.toml`. Flags after it override the file."
 
@@ -31,11 +33,10 @@ def _command(declaration: Callable[..., None]) -> Callable[..., None]:
     @app.command(epilog=_RUNS.format(declaration.__name__))
     @functools.wraps(declaration)
     def run(**given: object) -> None:
-        from jgen._cli import commands
-
+        command = importlib.import_module(f"jgen._cli.commands.{declaration.__name__}")
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *place: commands.note(for_the_command(str(message)))
-            getattr(commands, declaration.__name__)(SimpleNamespace(**given))
+            warnings.showwarning = lambda message, *place: note(for_the_command(str(message)))
+            command.run(SimpleNamespace(**given))
 
     return run
 
@@ -46,6 +47,8 @@ def fit(
     label: o.Label,
     output: o.NewModel,
     model: o.OneModel = None,
+    weights: o.Weights = None,
+    prior: o.Prior = None,
     ignore: o.Ignore = None,
     number: o.AsNumber = None,
     count: o.AsCount = None,
@@ -62,6 +65,8 @@ def fit(
     decimal: o.Decimal = None,
     delimiter: o.Delimiter = None,
     encoding: o.Encoding = "utf-8",
+    sheet: o.Sheet = None,
+    date_order: o.DateOrder = None,
 ) -> None:
     """Fit a model to a table, and say how each column was read."""
 
@@ -71,10 +76,22 @@ def predict(
     model_file: o.ModelFile,
     data: o.Data,
     output: o.Predictions = None,
+    keep: o.Keep = None,
+    why: o.Why = 0,
+    prior: o.Prior = None,
+    event: o.Event = None,
+    threshold: o.Threshold = None,
+    cost: o.Cost = None,
+    coverage: o.Coverage = None,
+    held_out: o.HeldOut = None,
+    by_class: o.ByClass = False,
+    label: o.Truth = None,
     missing: o.Missing = None,
     decimal: o.Decimal = None,
     delimiter: o.Delimiter = None,
     encoding: o.Encoding = "utf-8",
+    sheet: o.Sheet = None,
+    date_order: o.DateOrder = None,
 ) -> None:
     """Write a prediction and class probabilities for each row.
 
@@ -87,14 +104,21 @@ def evaluate(
     model_file: o.ModelFile,
     data: o.Data,
     label: o.Truth = None,
+    weights: o.Weights = None,
+    prior: o.Prior = None,
+    event: o.Event = None,
+    threshold: o.Threshold = None,
+    cost: o.Cost = None,
     json: o.Json = False,
     plot: o.Plot = None,
     missing: o.Missing = None,
     decimal: o.Decimal = None,
     delimiter: o.Delimiter = None,
     encoding: o.Encoding = "utf-8",
+    sheet: o.Sheet = None,
+    date_order: o.DateOrder = None,
 ) -> None:
-    """Score a model: accuracy, log-loss, confusion and calibration."""
+    """Score a model: accuracy, AUC, precision, recall and calibration."""
 
 
 @_command
@@ -104,6 +128,14 @@ def compare(
     model: o.SomeModels = None,
     folds: Annotated[int, Option("--folds", min=2, help="How many stratified folds.")] = 5,
     seed: Annotated[int, Option("--seed", min=0, help="Shuffles the rows into folds.")] = 0,
+    group: o.Group = None,
+    weights: o.Weights = None,
+    prior: o.Prior = None,
+    event: o.Event = None,
+    threshold: o.Threshold = None,
+    cost: o.Cost = None,
+    output: o.OutOfFold = None,
+    keep: o.Keep = None,
     json: o.Json = False,
     plot: o.Plot = None,
     ignore: o.Ignore = None,
@@ -122,6 +154,8 @@ def compare(
     decimal: o.Decimal = None,
     delimiter: o.Delimiter = None,
     encoding: o.Encoding = "utf-8",
+    sheet: o.Sheet = None,
+    date_order: o.DateOrder = None,
 ) -> None:
     """Cross-validate every model that applies to a table.
 
@@ -138,8 +172,28 @@ def merge(models: o.ModelFiles, output: o.NewModel) -> None:
 
 
 @_command
+def update(
+    model_file: o.ModelFile,
+    data: o.Data,
+    output: o.NewModel,
+    label: o.Truth = None,
+    weights: o.NewWeights = None,
+    missing: o.Missing = None,
+    decimal: o.Decimal = None,
+    delimiter: o.Delimiter = None,
+    encoding: o.Encoding = "utf-8",
+    sheet: o.Sheet = None,
+    date_order: o.DateOrder = None,
+) -> None:
+    """Add new rows to a model, without its old ones.
+
+    The result is the model of all the rows. It works for the models that can merge.
+    """
+
+
+@_command
 def show(model_file: o.ModelFile) -> None:
-    """List a model's columns and classes, and what tells them apart."""
+    """List a model's columns, classes and coefficients."""
 
 
 def invoke(arguments: list[str]) -> int:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typer.core import TyperArgument, TyperOption
 
 _PATHS = ("output", "plot", "model_file", "models")
+_DATA = ("data", "held_out")
 
 
 def read_run(path: str, parameters: Sequence[TyperArgument | TyperOption]) -> dict[str, str | list[str]]:
@@ -19,12 +20,17 @@ def read_run(path: str, parameters: Sequence[TyperArgument | TyperOption]) -> di
         raise ValueError(f"{path} is not valid TOML: {error}") from None
     by_key = {_key(parameter): parameter for parameter in parameters}
     defaults: dict[str, str | list[str]] = {}
-    for key, value in run.items():
+    for written, value in run.items():
+        key = written.strip().lower().replace("_", "-")
         if key not in by_key:
             close = difflib.get_close_matches(key, by_key, 1)
             hint = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(by_key)}."
-            raise ValueError(f"{path} has the unknown key {key!r}. {hint}")
+            raise ValueError(f"{path} has the unknown key {written!r}. {hint}")
         parameter = by_key[key]
+        if parameter.name in defaults:
+            raise ValueError(f"{path} has the key {key!r} twice.")
+        if key in ("prior", "cost") and isinstance(value, dict):
+            value = [f"{name}={number}" for name, number in value.items()]
         several = parameter.multiple or parameter.nargs == -1
         values = value if several and isinstance(value, list) else [value]
         if any(isinstance(item, list | dict) for item in values):
@@ -42,6 +48,6 @@ def _key(parameter: TyperArgument | TyperOption) -> str:
 
 def _located(name: str, value: str, folder: str) -> str:
     is_path = name in _PATHS or (name == "label" and value.lower().endswith(".npy"))
-    if not is_path and (name != "data" or value.startswith("sklearn:")):
+    if not is_path and (name not in _DATA or value.startswith("sklearn:")):
         return value
     return os.path.join(folder, os.path.expanduser(value))

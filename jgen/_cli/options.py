@@ -12,18 +12,54 @@ def _columns(flag: str, text: str) -> object:
 
 
 Data = Annotated[
-    list[str], Argument(metavar="DATA", help="CSV, TSV (also .gz or .zst), Parquet or .npy files, folders or globs.")
+    list[str],
+    Argument(metavar="DATA", help="CSV, TSV (also .gz, .zst), Excel, Parquet or .npy files, folders or globs."),
 ]
-ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file that fit or merge wrote.")]
+ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file that fit, merge or update wrote.")]
 ModelFiles = Annotated[list[str], Argument(metavar="MODEL", help="Files that fit or merge wrote.")]
 Label = Annotated[str, _columns("--label", "The column to predict. For .npy data: its number, or a .npy file.")]
 Truth = Annotated[str | None, _columns("--label", "The truth, if named otherwise than in fit.")]
 Predictions = Annotated[
-    str | None, Option("--output", "-o", metavar="FILE", help="A .csv or .parquet file, in place of standard output.")
+    str | None,
+    Option("--output", "-o", metavar="FILE", help="A .csv, .parquet or .xlsx file, in place of standard output."),
 ]
 NewModel = Annotated[str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")]
 Json = Annotated[bool, Option("--json/--no-json", help="Print JSON instead of tables.", show_default=False)]
 Plot = Annotated[str | None, Option("--plot", metavar="FILE", help="Draw the result in a .png, .svg or .pdf file.")]
+OutOfFold = Annotated[
+    str | None, Option("--output", "-o", metavar="FILE", help="Write out-of-fold predictions: .csv, .parquet or .xlsx.")
+]
+
+Keep = Annotated[list[str] | None, _columns("--keep", "Copy a column into the predictions, as it is written.")]
+Weights = Annotated[str | None, _columns("--weights", "How many times each row counts.")]
+NewWeights = Annotated[str | None, _columns("--weights", "The weights, if named otherwise than in fit. '' for none.")]
+Group = Annotated[str | None, _columns("--group", "Keep the rows that share a value in one fold.")]
+Why = Annotated[int, Option("--why", min=0, metavar="N", help="Add the N columns that moved each prediction most.")]
+Prior = Annotated[
+    list[str] | None,
+    Option(
+        "--prior", metavar="CLASS=SHARE", help="How common a class is where the model is used. Repeated, or uniform."
+    ),
+]
+Event = Annotated[
+    str | None,
+    Option("--event", metavar="CLASS", help="The class that a threshold is for. Of two, the rarer by default."),
+]
+Threshold = Annotated[
+    float | None, Option("--threshold", metavar="P", help="Predict the event where its probability is at least P.")
+]
+Cost = Annotated[
+    list[str] | None,
+    Option("--cost", metavar="TRUE[:PREDICTED]=COST", help="Predict at least cost. A mistake not named costs 1."),
+]
+Coverage = Annotated[
+    float | None,
+    Option("--coverage", metavar="P", help="Add a set of classes that holds the truth with probability P."),
+]
+HeldOut = Annotated[
+    list[str] | None, Option("--held-out", metavar="DATA", help="For --coverage: labelled rows that were not fitted.")
+]
+ByClass = Annotated[bool, Option("--by-class", help="Reach --coverage within each class, however rare.")]
 
 Ignore = Annotated[list[str] | None, _columns("--ignore", "Leave a column out. Repeat these options for more columns.")]
 AsNumber = Annotated[list[str] | None, _columns("--number", "Read a column as measurements.")]
@@ -54,4 +90,11 @@ Delimiter = Annotated[
 ]
 Encoding = Annotated[
     str, Option("--encoding", metavar="NAME", help="Any that Python knows, such as cp1252, gbk or utf-16.")
+]
+Sheet = Annotated[
+    str | None, Option("--sheet", metavar="NAME", help="A workbook's sheet, by name or number, if several would do.")
+]
+DateOrder = Annotated[
+    str | None,
+    Option("--date-order", metavar="ORDER", help="dmy, mdy or ymd, where dates such as 04/06/23 leave it open."),
 ]

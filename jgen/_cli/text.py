@@ -1,6 +1,8 @@
 """Users' text, made safe for a terminal."""
 
+import sys
 import unicodedata
+from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
@@ -14,3 +16,15 @@ def shortened(text: str, width: int = 40) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join([*map(shortened, names[:most]), *["…"] * (len(names) > most)])
+
+
+def note(text: str) -> None:
+    print(f"Note: {printable(text)}", file=sys.stderr)
+
+
+def line(text: str, gap: bool = False) -> None:
+    print("\n" * gap + printable(text))

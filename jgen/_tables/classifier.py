@@ -12,6 +12,7 @@ from narwhals.typing import IntoDataFrame
 from jgen._generative.model import Classifier
 from jgen._logistic.model import LogisticClassifier
 from jgen._numerics.errors import DataError
+from jgen._prediction.decisions import with_prior
 from jgen._registry import register
 from jgen._tables.cells import Batch, Kind, num_rows
 from jgen._tables.design import Design
@@ -19,6 +20,7 @@ from jgen._tables.encoder import Encoder
 from jgen._tables.frames import read_frame
 from jgen._tables.kinds import Reading
 from jgen._tables.options import ModelOptions
+from jgen._tables.policy import class_prior
 from jgen._tables.spelling import USUAL_MISSING
 from jgen._tables.vocabulary import numbered
 from jgen._tables.words import TextVersion
@@ -32,7 +34,8 @@ class TableClassifier:
     """What `jgen fit` saves. It predicts on a pandas, Polars or Arrow data frame, matching columns by name.
 
     `missing` are the texts that mean a missing cell, if not the usual ones. `imputed` says that the
-    summary holds expected values in place of missing cells, which makes it unfit for merging.
+    summary holds expected values in place of missing cells, which makes it unfit for merging. If the rows had
+    weights, `weights` names their column and `class_weights` has their totals. `gaps` counts missing cells by column.
 
     `jgen.load` returns one. This example fits it as `jgen fit pets.csv --label pet` would, without the files:
 
@@ -56,6 +59,9 @@ class TableClassifier:
     missing: tuple[str, ...] | None = None
     design: Design | None = None
     imputed: bool = False
+    weights: str | None = None
+    class_weights: tuple[float, ...] | None = None
+    gaps: dict[str, int] | None = None
 
     def __setstate__(self, state: dict[str, object]) -> None:
         # 0.2.0 called the options a recipe.
@@ -96,14 +102,32 @@ class TableClassifier:
 
     def pieces(self, batch: Batch, first_row: int) -> Iterator[tuple[Batch, Float[np.ndarray, "n k"]]]:
         """Consecutive parts of a batch, each with log-probabilities of a bounded size."""
-        size = _MOST_OUTPUT_CELLS // len(self.classes)
-        for start in range(0, num_rows(batch), size):
-            piece = {name: cells[start : start + size] for name, cells in batch.items()}
-            x = self.encoder.encode(piece) if self.design is None else self.design.matrix(self.encoder, piece)
+        for rows in piece_rows(num_rows(batch), len(self.classes)):
+            piece = {name: cells[rows] for name, cells in batch.items()}
             try:
-                yield piece, np.asarray(self.model.predict_log_proba(x))
+                yield piece, self.log_probabilities(piece)
             except DataError as error:
-                raise self.encoder.explain(error).reworded(row=first_row + start + error.place.get("row", 0)) from None
+                row = first_row + rows.start + error.place.get("row", 0)
+                raise self.encoder.explain(error).reworded(row=row) from None
+
+    def log_probabilities(self, piece: Batch) -> Float[np.ndarray, "n k"]:
+        x = self.encoder.encode(piece) if self.design is None else self.design.matrix(self.encoder, piece)
+        found = np.asarray(self.model.predict_log_proba(x))
+        return with_prior(found, self.shares, self.prior) if self.options.prior else found
+
+    @property
+    def totals(self) -> Float[np.ndarray, " k"]:
+        """The weight of each class in training."""
+        return np.array(self.class_weights or self.class_rows, float)
+
+    @property
+    def shares(self) -> Float[np.ndarray, " k"]:
+        return self.totals / self.totals.sum()
+
+    @property
+    def prior(self) -> Float[np.ndarray, " k"]:
+        """The probability of each class before a row is seen: its share in training, unless `--prior` was given."""
+        return class_prior(self.options.prior, self.classes, self.shares) if self.options.prior else self.shares
 
     @property
     def readings(self) -> dict[str, Reading]:
@@ -132,6 +156,9 @@ class TableClassifier:
             "missing": self.missing,
             "design": self.design and asdict(self.design),
             "imputed": self.imputed,
+            "weights": self.weights,
+            "class_weights": self.class_weights,
+            "gaps": self.gaps,
             "decimal": self.encoder.decimal,
             "text_version": self.encoder.text_version,
         }
@@ -166,4 +193,13 @@ class TableClassifier:
             None if record["missing"] is None else tuple(record["missing"]),
             record["design"] and Design(**record["design"]),
             record["imputed"],
+            record.get("weights"),
+            tuple(record.get("class_weights") or ()) or None,
+            record.get("gaps"),
         )
+
+
+def piece_rows(rows: int, num_classes: int) -> list[slice]:
+    """Runs of rows whose probabilities take bounded memory."""
+    size = _MOST_OUTPUT_CELLS // num_classes
+    return [slice(start, start + size) for start in range(0, rows, size)]

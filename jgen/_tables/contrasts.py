@@ -36,7 +36,7 @@ class Signs(NamedTuple):
 def contrasts(table: TableClassifier) -> tuple[list[Contrast], list[Signs]]:
     """The columns of numbers, counts and categories, strongest first, and the signs of each class in the others."""
     if not isinstance(table.model, Classifier):
-        return [], [_from_weights(table)]
+        return [], [] if table.design is None else [_from_weights(table)]
     ranked: list[Contrast] = []
     signs = []
     with jax.enable_x64(True):

@@ -26,11 +26,15 @@ class Design:
     """Numbers, then an indicator for each of `flagged`, then a column for each level and word.
 
     A missing number is replaced by its column's mean. `flagged` are the columns that had one in training.
+    `errors` are the standard errors of the `terms`, for each class against the first, with None for an open one.
+    `averages` are those of the matrix's columns, by their `places`. Words have none.
     """
 
     means: dict[str, float]
     deviations: dict[str, float]
     flagged: list[str]
+    errors: list[list[float | None]] | None = None
+    averages: dict[str, list[float]] | None = None
 
     def matrix(self, encoder: Encoder, batch: Batch, scales: Float[np.ndarray, " numbers"] | None = None) -> Regressors:
         """The numbers are divided by any `scales`."""
@@ -70,6 +74,30 @@ class Design:
             prefix = "" if encoder.kinds[name] == "text" else f"{name}="
             named += [(prefix + value, 1.0) for value in vocabulary or [""]]
         return named
+
+    def places(self, encoder: Encoder) -> dict[str, list[int]]:
+        """The columns of the matrix that each of the encoder's gives."""
+        owners = [
+            *self.means,
+            *self.flagged,
+            *(name for name in encoder.vocabularies for _ in range(encoder.sizes[name])),
+        ]
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(owners):
+            places.setdefault(name, []).append(place)
+        return places
+
+    def terms(self, encoder: Encoder) -> tuple[list[str], scipy.sparse.csr_array]:
+        """Named combinations of the bias and the weights, in which each category's first level is the reference."""
+        names, places = ["(Intercept)", *(name for name, _ in self.features(encoder))], self.places(encoder)
+        terms, reported = scipy.sparse.eye_array(len(names), format="lil"), [0]
+        for name, kind in encoder.kinds.items():
+            own = [place + 1 for place in places[name]]
+            if kind == "category":
+                first, *own = own
+                terms[[0, *own], [first] * (len(own) + 1)] = [1] + [-1] * len(own)
+            reported += own
+        return [names[i] for i in reported], terms.tocsr()[reported]
 
 
 def _spread_without_outliers(values: Float[np.ndarray, " rows"]) -> float:

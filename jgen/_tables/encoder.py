@@ -126,6 +126,13 @@ class Encoder:
         shared = _SHARED_PARTS.values()
         return {part: len(names) if part in shared else words.get(names[0]) for part, names in self.parts.items()}
 
+    def emptied(self) -> "Encoder":
+        """One that reads rows as this one does, but has seen none."""
+        kinds = self.kinds | dict.fromkeys(self.few_values, "number")
+        vocabularies: dict[str, Vocabulary] = {name: {} for name, kind in kinds.items() if kind not in NUMERIC}
+        few_values: dict[str, dict[float, int]] = {name: {} for name in self.few_values}
+        return replace(self, kinds=kinds, vocabularies=vocabularies, few_values=few_values).trimmed()
+
     def extended(self, batch: Batch, *, room: bool = False) -> "Encoder":
         """With the new values of `batch`. `room` doubles a size that is too small, so that few shapes compile."""
         values = {name: as_coded(batch[name]).present() for name in self.vocabularies}

@@ -53,10 +53,16 @@ def matches(values: Collection[str], known: Collection[str]) -> dict[str, str]:
 def recognised(values: Collection[str], known: Collection[str]) -> dict[str, str]:
     """`matches`, for the rows of a fitted model. Letter case counts only where it tells two of `known` apart."""
     found = matches(values, known)
-    if len(found) == len(values):
-        return found
-    spellings = by_folded(known)
-    return {value: spellings[key] for value in values if (key := folded(value)) in spellings} | found
+    others = [value for value in values if value not in found]
+    return found | {
+        value: text for value, text in zip(others, in_known_case(others, known), strict=True) if text != value
+    }
+
+
+def in_known_case(values: Collection[str], known: Collection[str]) -> list[str]:
+    """`values`, with each that differs from just one of `known` in letter case replaced by it."""
+    spellings = by_folded(known) if values else {}
+    return [spellings.get(folded(value), value) for value in values] if spellings else list(values)
 
 
 def unified(values: Collection[str], known: Collection[str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Pooling table models that were fitted on different rows."""
+"""Pooling table models that were fitted on different rows, and adding rows to one."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,9 @@ from jgen._generative.model import Classifier
 from jgen._tables.cells import Kind
 from jgen._tables.classifier import TableClassifier
 from jgen._tables.encoder import Encoder
-from jgen._tables.names import tidied
+from jgen._tables.fitting import summarized
+from jgen._tables.labels import LabelledBatches
+from jgen._tables.names import folded
 from jgen._tables.numerals import comparable, in_unit
 from jgen._tables.renumbering import holding
 from jgen._tables.running import Running
@@ -21,35 +23,57 @@ from jgen._tables.words import alike_in_all_versions
 def merge_tables(models: Mapping[str, TableClassifier]) -> TableClassifier:
     """The model of all the rows behind `models`. Their keys name them in errors."""
     first_name, first = next(iter(models.items()))
-    named = {name: table.encoder.named_like(first.encoder.kinds) for name, table in models.items()}
-    kinds = _pooled_kinds(list(named.values()), first.options.covariance == "diag")
-    encoders = {name: encoder.with_kinds(kinds) for name, encoder in named.items()}
     for name, table in models.items():
-        if reason := _model_obstacle(first_name, first, name, table) or _column_obstacle(name, encoders):
+        if reason := _lacks_summary(name, table) or _other_settings(first_name, first, name, table):
             raise ValueError(f"These models cannot merge: {reason}")
-    rows = Counter(dict(zip(first.classes, first.class_rows, strict=True)))
     with jax.enable_x64(True):
-        pooled = _resumed(first, named[first_name], encoders[first_name])
-        for name, table in list(models.items())[1:]:
-            pooled.absorb(part := _resumed(table, named[name], encoders[name]))
-            rows.update(dict(zip(part.classes, table.class_rows, strict=True)))
-        pooled.finish()
-        model = pooled.estimated()
-    class_rows = tuple(rows[label] for label in pooled.classes)
-    return replace(first, model=model, encoder=pooled.encoder, classes=tuple(pooled.classes), class_rows=class_rows)
+        parts = {name: _resumed(table, table.encoder.named_like(first.encoder.kinds)) for name, table in models.items()}
+        return _pooled(first, parts, [table.gaps for table in models.values()], "These models cannot merge")
 
 
-def _resumed(table: TableClassifier, named: Encoder, target: Encoder) -> Running:
-    """The summary of `table`, with the column names of `named` and the kinds of `target`."""
+def update_table(name: str, table: TableClassifier, rows: LabelledBatches) -> TableClassifier:
+    """The model of the rows behind `table` and these, which were read as `table.encoder` says."""
+    refusal = "The model cannot take these rows"
+    if reason := _lacks_summary(name, table):
+        raise ValueError(f"{refusal}: {reason}")
+    with jax.enable_x64(True):
+        added, incomplete = summarized(rows, rows.label, table.options, table.encoder.emptied())
+        if incomplete is not None:
+            raise ValueError(
+                f"{refusal}: they have missing numbers, which {table.options.name} fills in from all its rows. "
+                "Fit the old and the new rows together, or with --model naive-bayes, which skips missing cells exactly."
+            )
+        parts = {name: _resumed(table, table.encoder), "the new rows": added}
+        return _pooled(table, parts, [table.gaps, rows.gaps], refusal)
+
+
+def _pooled(
+    first: TableClassifier, parts: Mapping[str, Running], gaps: Sequence[Mapping[str, int] | None], refusal: str
+) -> TableClassifier:
+    kinds = _pooled_kinds([part.encoder for part in parts.values()], first.options.covariance == "diag", refusal)
+    encoders = {name: part.encoder.with_kinds(kinds) for name, part in parts.items()}
+    for name, part in parts.items():
+        if reason := _column_obstacle(name, encoders):
+            raise ValueError(f"{refusal}: {reason}")
+        part.convert(encoders[name])
+    pooled, *others = parts.values()
+    for part in others:
+        pooled.absorb(part)
+    pooled.finish()
+    total = None if None in gaps else dict(sum(map(Counter, gaps), Counter()))
+    return replace(first, model=pooled.estimated(), gaps=total, **pooled.facts())
+
+
+def _resumed(table: TableClassifier, named: Encoder) -> Running:
+    """The summary of `table`, with the column names of `named`."""
     assert isinstance(table.model, Classifier)
     summary = table.model.summary_for("Merging")
     statistics = dict(zip(named.parts, map(summary.statistics.get, table.encoder.parts), strict=True))
-    running = Running(table.options, named, numbered(table.classes), holding(named, summary, statistics))
-    running.convert(target)
-    return running
+    rows, weighted = Counter(dict(zip(table.classes, table.class_rows, strict=True))), table.class_weights is not None
+    return Running(table.options, named, numbered(table.classes), holding(named, summary, statistics), rows, weighted)
 
 
-def _pooled_kinds(encoders: Sequence[Encoder], independent: bool) -> dict[str, Kind]:
+def _pooled_kinds(encoders: Sequence[Encoder], independent: bool, refusal: str) -> dict[str, Kind]:
     """For the columns that some site took for categories: whether they are in all the rows together."""
     kinds: dict[str, Kind] = {}
     for name in {name for encoder in encoders for name in encoder.categories}:
@@ -61,22 +85,26 @@ def _pooled_kinds(encoders: Sequence[Encoder], independent: bool) -> dict[str, K
             kinds[name] = "number"
         elif None not in values:
             raise ValueError(
-                f"These models cannot merge: column {name!r} has two values at a site, but more in all. "
+                f"{refusal}: column {name!r} has two values at a site, but more in all. "
                 "Fit every site with the same option for it: --number or --category."
             )
     return kinds
 
 
-def _model_obstacle(first_name: str, first: TableClassifier, name: str, other: TableClassifier) -> str:
-    if other.options.name == "logistic":
-        return f"{name} is a logistic regression, which keeps no summary of its rows. Fit lda instead."
-    if other.imputed:
+def _lacks_summary(name: str, table: TableClassifier) -> str:
+    if table.options.name == "logistic":
+        return f"{name} is a logistic regression, which keeps no summary of its rows. Fit with --model lda instead."
+    if table.imputed:
         return (
             f"{name} filled in missing numbers from its own rows, so the result would not be that of the pooled data. "
             "Fit every site with --model naive-bayes, which skips missing cells exactly."
         )
+    return ""
+
+
+def _other_settings(first_name: str, first: TableClassifier, name: str, other: TableClassifier) -> str:
     ours, theirs = (
-        asdict(table.options) | {"label": tidied(table.label), "missing": table.missing} for table in (first, other)
+        asdict(table.options) | {"label": folded(table.label), "missing": table.missing} for table in (first, other)
     )
     for key in ours:
         if ours[key] != theirs[key]:

@@ -26,15 +26,17 @@ _FEW_NUMBERS = 8
 @register("jgen.tables.ModelOptions")
 @dataclass(frozen=True)
 class ModelOptions:
-    """A model's name and settings."""
+    """A model's name and settings. `prior` holds the entries of `--prior`."""
 
     name: str
     method: Method = "mean"
     alpha: float = 1.0
     order: int = 1
     l2: float = 1.0
+    prior: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "prior", tuple(self.prior))
         for what, value, choices in ("model", self.name, MODELS), ("method", self.method, get_args(Method)):
             if value not in choices:
                 raise ValueError(f"The {what} must be one of {', '.join(choices)}, not {value!r}.")
@@ -42,6 +44,11 @@ class ModelOptions:
     @property
     def covariance(self) -> Covariance:
         return _COVARIANCES.get(self.name, "diag")
+
+    def unused(self) -> list[str]:
+        """The settings that were given, though this model has no use for them."""
+        names = ("method", "alpha") if self.name == "logistic" else ("l2",)
+        return [name for name in names if getattr(self, name) != getattr(ModelOptions, name)]
 
     def family(self, encoder: Encoder, num_classes: int) -> Product:
         family = encoder.family(self.covariance, self.alpha)

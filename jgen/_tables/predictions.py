@@ -1,54 +1,48 @@
-"""Writing predictions as CSV or Parquet."""
+"""The columns of a file of predictions."""
 
-import csv
-import io
-import re
-from collections.abc import Iterable, Sequence
-from typing import BinaryIO
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
-from jgen._tables.numerals import PLAIN_NUMBER
-
-LogProbabilities = Iterable[Float[np.ndarray, "n k"]]
-
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+Columns = list[tuple[str, pa.Array | pa.ChunkedArray | np.ndarray]]
 
 
-def write_csv(file: BinaryIO, classes: Sequence[str], results: LogProbabilities) -> None:
-    labels, header = list(map(_inert, classes)), io.StringIO()
-    csv.writer(header, lineterminator="\n").writerow(_names(classes))
-    needs_quotes = any(re.search('[",;\t\r\n]', label) for label in labels)
-    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if needs_quotes else "none")
-    for number, log_probabilities in enumerate(results):
-        # Data that fail at once leave no header behind.
-        file.write(b"" if number else header.getvalue().encode())
-        text = io.BytesIO()
-        pyarrow.csv.write_csv(_table(classes, labels, log_probabilities), text, options)
-        file.write(text.getbuffer())
+def joined(kept: pa.Table | None, columns: Columns) -> pa.Table:
+    """The `kept` columns of the input come first."""
+    names, arrays = zip(
+        *([] if kept is None else zip(kept.column_names, kept.columns, strict=True)), *columns, strict=True
+    )
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"The predictions have a column {repeated[0]!r} of their own, so --keep cannot add it.")
+    return pa.table(list(arrays), list(names))
 
 
-def write_parquet(file: BinaryIO, classes: Sequence[str], results: LogProbabilities) -> None:
-    import pyarrow.parquet
-
-    with pyarrow.parquet.ParquetWriter(file, _table(classes, classes, np.empty((0, len(classes)))).schema) as writer:
-        for log_probabilities in results:
-            writer.write_table(_table(classes, classes, log_probabilities))
+def named(names: Sequence[str], places: Int[np.ndarray, " n"]) -> pa.Array:
+    """A place of −1 is an empty cell."""
+    return pa.array(names, pa.string()).take(pa.array(places, mask=places < 0))
 
 
-def _table(classes: Sequence[str], labels: Sequence[str], log_probabilities: Float[np.ndarray, "n k"]) -> pa.Table:
-    predicted = pa.array(labels, pa.string()).take(log_probabilities.argmax(1))
-    return pa.table([predicted, *np.exp(log_probabilities.T, order="C")], _names(classes))
+def of_classes(
+    classes: Sequence[str], predicted: Int[np.ndarray, " n"], log_probabilities: Float[np.ndarray, "n k"]
+) -> Columns:
+    probabilities = zip(classes, np.exp(log_probabilities.T, order="C"), strict=True)
+    return [("prediction", named(classes, predicted)), *((f"p_{label}", column) for label, column in probabilities)]
 
 
-def _names(classes: Sequence[str]) -> list[str]:
-    return ["prediction", *(f"p_{label}" for label in classes)]
+def of_sets(classes: Sequence[str], members: Bool[np.ndarray, "n k"]) -> Columns:
+    sets, places = np.unique(members, axis=0, return_inverse=True)
+    texts = ["|".join(classes[i] for i in np.flatnonzero(row)) for row in sets]
+    return [("set", named(texts, places)), ("set_size", members.sum(1))]
 
 
-def _inert(label: str) -> str:
-    """With an apostrophe in front, if a spreadsheet would run it. Numbers and bare signs are not formulas."""
-    harmless = PLAIN_NUMBER.fullmatch(label.strip()) or not label.strip("+-")
-    return "'" + label if _FORMULA.match(label) and not harmless else label
+def of_reasons(columns: Sequence[str], effects: Float[np.ndarray, "n columns"], count: int) -> Columns:
+    """The `count` largest effects of each row, whether for or against its prediction."""
+    found: Columns = []
+    for rank, places in enumerate(np.argsort(-abs(effects), 1, kind="stable").T[:count], 1):
+        effect = effects[np.arange(len(places)), places]
+        found.append((f"why_{rank}", named(columns, np.where(effect == 0, -1, places))))
+        found.append((f"effect_{rank}", pa.array(effect, mask=effect == 0)))
+    return found

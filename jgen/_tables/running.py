@@ -1,18 +1,20 @@
 """A summary whose classes and vocabularies grow as rows, or other summaries, arrive."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from jgen._generative.model import Classifier
 from jgen._generative.pipeline import estimate, merge, summarize
 from jgen._generative.summary import Summary
 from jgen._numerics.errors import DataError
 from jgen._programs import program
-from jgen._tables.cells import Batch, coded, missing_rows
+from jgen._tables.cells import WEIGHTS, Batch, coded, missing_rows, weights_of
 from jgen._tables.encoder import Encoder, PartInput
 from jgen._tables.labels import in_order, with_labels
 from jgen._tables.levels import renamed_for
@@ -23,39 +25,53 @@ from jgen._tables.vocabulary import Vocabulary, encode, extend, numbered, positi
 
 _take_classes = program(Summary.take_classes)
 
+EncodedRows = tuple[dict[str, PartInput], Int[np.ndarray, " rows"], Float[np.ndarray, " rows"] | None]
+
 
 @dataclass
 class Running:
-    """Sizes are exact for the first batch and double after it, so that a long stream compiles few programs."""
+    """Sizes are exact for the first batch and double after it, so that a long stream compiles few programs.
+
+    `rows` counts those of each class, whatever their weights.
+    """
 
     options: ModelOptions
     encoder: Encoder
     classes: Vocabulary = field(default_factory=dict)
     summary: Summary | None = None
+    rows: Counter[str] = field(default_factory=Counter)
+    weighted: bool = False
 
     def learn(self, batch: Batch, label: str) -> None:
         """Take in the values and labels of a batch, but not yet its rows."""
-        classes = with_labels(self.classes, coded(batch, label), label)
+        classes = with_labels(self.classes, labels := coded(batch, label), label)
+        self.rows.update(dict(zip(labels.values, labels.counts().tolist(), strict=True)))
+        self.weighted |= WEIGHTS in batch
         size = 0 if self.summary is None else self.summary.num_classes
         size = size if len(classes) <= size else max(len(classes), 2 * size)
         self._renumber(self.encoder.extended(batch, room=self.summary is not None), classes, size)
 
     def add_rows(self, batch: Batch, label: str) -> None:
         size = len(self.classes) if self.summary is None else self.summary.num_classes
-        x, y = self.encoded(batch, label)
-        self._add(summarize(self.options.family(self.encoder, size), x, y, num_classes=size))
+        x, y, weights = self.encoded(batch, label)
+        self._add(summarize(self.options.family(self.encoder, size), x, y, weights=weights, num_classes=size))
 
     def needs_em(self, batch: Batch) -> bool:
         """Whether a number is missing, under a covariance that cannot skip it."""
         correlated = self.encoder.parts.get("numbers", ()) if self.options.covariance != "diag" else ()
         return any(missing_rows(batch[name]).any() for name in correlated)
 
-    def encoded(self, batch: Batch, label: str) -> tuple[dict[str, PartInput], Int[np.ndarray, " rows"]]:
-        return self.encoder.encode(batch), encode(self.classes, coded(batch, label))
+    def encoded(self, batch: Batch, label: str) -> EncodedRows:
+        return self.encoder.encode(batch), encode(self.classes, coded(batch, label)), weights_of(batch)
 
     def absorb(self, other: "Running") -> None:
         """Add the rows of `other`, which takes on this one's spelling of the labels and levels that both have."""
-        other.classes = numbered(renamed_for(self.classes, other.classes))
+        counts, other.classes = (
+            [other.rows[name] for name in other.classes],
+            numbered(renamed_for(self.classes, other.classes)),
+        )
+        self.rows.update(dict(zip(other.classes, counts, strict=True)))
+        self.weighted |= other.weighted
         other.encoder = other.encoder.spelled_like(self.encoder)
         classes = extend(self.classes, other.classes)
         self._renumber(self.encoder.joined(other.encoder), classes, len(classes))
@@ -77,6 +93,16 @@ class Running:
         with self.explaining():
             family = self.options.family(self.encoder, len(self.classes))
             return estimate(family, self.summary, method=self.options.method)
+
+    def facts(self) -> dict[str, Any]:
+        """What a `TableClassifier` keeps of the rows."""
+        assert self.summary is not None
+        return {
+            "encoder": self.encoder,
+            "classes": tuple(self.classes),
+            "class_rows": tuple(self.rows[name] for name in self.classes),
+            "class_weights": tuple(self.summary.class_weights.high.tolist()) if self.weighted else None,
+        }
 
     @contextlib.contextmanager
     def explaining(self) -> Iterator[None]:

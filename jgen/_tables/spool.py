@@ -4,8 +4,8 @@ import os
 import pickle
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 
@@ -36,3 +36,18 @@ class Spool(Generic[Item]):
         for offset in self._offsets:
             self._file.seek(offset)
             yield pickle.load(self._file)
+
+
+class RowQueue:
+    """Rows that arrive in parts of some sizes, and are taken in others. `join` makes one part of a list of them."""
+
+    def __init__(self, parts: Iterable[Any], join: Callable[[list[Any]], Any]) -> None:
+        self._parts, self._join = iter(parts), join
+        self._waiting: list[Any] = []
+
+    def take(self, count: int) -> Any:
+        while sum(map(len, self._waiting)) < count:
+            self._waiting.append(next(self._parts))
+        rows = self._join(self._waiting) if len(self._waiting) > 1 else self._waiting[0]
+        self._waiting = [rows[count:]]
+        return rows[:count]

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Real
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
-from scipy.stats import binomtest
 
+from jgen._prediction.events import EVENT_EDGES, binned
 from jgen._prediction.metrics import Calibration, class_numbers, confusion
+from jgen.plot._events import draw_event_calibration, wilson
 from jgen.plot._style import ACCENT, INK, LITERAL, MUTED, axes, names
 
 MOST_CLASSES = 4096
@@ -45,24 +46,44 @@ def confusion_matrix(
     return draw_confusion(confusion(y, predicted, num_classes), class_names, ax)
 
 
-def calibration(y: ArrayLike, probabilities: ArrayLike, *, bins: int = 10, ax: Axes | None = None) -> Axes:
-    """How often the predicted class is right, against the probability it was given.
+def calibration(
+    y: ArrayLike,
+    probabilities: ArrayLike,
+    *,
+    bins: int | None = None,
+    event: int | None = None,
+    class_names: Sequence[object] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """How often the `event` happens, or the predicted class is right, against the probability it was given.
 
     Arguments:
 
     - `y`: the true class of each row, [n], as integers from 0.
     - `probabilities`: each row's probability of each class, [n, k].
-    - `bins`: how many equal ranges of probability the rows are grouped into.
+    - `bins`: how many equal ranges of probability the rows are grouped into. The default is 10, or for an event
+      ranges that narrow toward 0 and 1.
+    - `event`: the class to follow. Of two classes it is by default the rarer in `y`.
+    - `class_names`: a name for each class.
     - `ax`: the axes to draw on. Left out, those of a new figure.
 
     >>> from matplotlib.figure import Figure
     >>> calibration([0, 0, 0, 1], [[0.75, 0.25]] * 4, ax=Figure().subplots()).get_title()
-    'Calibration error 0.000'
+    'Predicted 25.00%, observed 25.00%'
     """
-    return draw_calibration(Calibration.of(y, probabilities, bins), ax)
+    of_top = Calibration.of(y, probabilities, 10 if bins is None else bins)
+    _check_rows(of_top.count)
+    y, probabilities = np.asarray(y), np.asarray(probabilities, float)
+    k = probabilities.shape[1]
+    if event is None and k != 2:
+        return draw_calibration(of_top, ax)
+    event = int(2 * y.sum() <= len(y)) if event is None else int(class_numbers([event], "event", 1, k)[0])
+    edges = EVENT_EDGES if bins is None else np.arange(bins + 1) / bins
+    totals = binned(probabilities[:, event], y == event, np.ones(len(y)), edges)
+    return draw_event_calibration(totals, names(class_names, k, "class_names", "class {}")[event], ax)
 
 
-def draw_confusion(counts: Int[np.ndarray, "k k"], class_names: Sequence[object] | None, ax: Axes | None) -> Axes:
+def draw_confusion(counts: Real[np.ndarray, "k k"], class_names: Sequence[object] | None, ax: Axes | None) -> Axes:
     _check_rows(counts)
     k, labels, ax = len(counts), names(class_names, len(counts), "class_names"), axes(ax)
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
@@ -82,10 +103,10 @@ def draw_confusion(counts: Int[np.ndarray, "k k"], class_names: Sequence[object]
         ax.set_xticks(range(k), labels, fontsize=size, **slant, **LITERAL)
         ax.set_yticks(range(k), labels, fontsize=size, **LITERAL)
     if k <= _MOST_COUNTED:
-        size = min(11, 1.5 * cell_points / max(2, len(str(counts.max()))))
+        size = min(11, 1.5 * cell_points / max(2, len(f"{counts.max():.0f}")))
         for row, column in np.argwhere(counts):
             colour = "white" if shares[row, column] > 0.55 else INK
-            ax.text(column, row, str(counts[row, column]), color=colour, fontsize=size, ha="center", va="center")
+            ax.text(column, row, _count(counts[row, column]), color=colour, fontsize=size, ha="center", va="center")
     return ax
 
 
@@ -93,8 +114,7 @@ def draw_calibration(totals: Calibration, ax: Axes | None) -> Axes:
     _check_rows(totals.count)
     ax, used, bins = axes(ax), totals.count > 0, len(totals.count)
     confidence, accuracy = totals.confidence[used], totals.accuracy[used]
-    trials = zip(totals.correct[used].tolist(), totals.count[used].tolist(), strict=True)
-    low, high = np.array([binomtest(*trial).proportion_ci(method="wilson") for trial in trials]).T
+    low, high = (bounds[used] for bounds in wilson(totals))
 
     shares = totals.count / totals.count.sum()
     ax.bar((np.arange(bins) + 0.5) / bins, shares, 0.92 / bins, color="#e3e3e3", label="Rows")
@@ -106,6 +126,10 @@ def draw_calibration(totals: Calibration, ax: Axes | None) -> Axes:
     ax.set(xlabel="Probability of the predicted class", ylabel="Share")
     ax.legend(loc="upper left", frameon=False, fontsize="small", handlelength=1.2)
     return ax
+
+
+def _count(weight: float) -> str:
+    return f"{weight:.0f}" if weight == int(weight) or weight >= 100 else f"{weight:.2g}"
 
 
 def _check_rows(counts: np.ndarray) -> None:

@@ -11,8 +11,8 @@ from sklearn.metrics import confusion_matrix, log_loss
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
-from jgen._tables.assessment import split
 from jgen._tables.cells import code
+from jgen._tables.folds import split
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 
@@ -67,7 +67,7 @@ def test_compare_learns_each_folds_words_from_its_training_rows(cli, mixed):
 def test_the_digits_comparison(cli):
     lines = [line.split() for line in cli("compare", CONFIGS / "digits.toml", "--folds", 2).out.splitlines()]
     assert lines[0][0] == "2-fold"
-    accuracy = {name: float(percent[:-1]) for name, percent, *_ in lines[-4:]}
+    accuracy = {name: float(percent[:-1]) for name, percent, *_ in filter(lambda words: words[2:3] == ["±"], lines)}
     assert accuracy.keys() == {"lda", "qda", "naive-bayes", "logistic"}
     assert accuracy.pop("naive-bayes") > 80
     assert min(accuracy.values()) > 94

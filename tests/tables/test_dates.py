@@ -71,7 +71,7 @@ def test_what_only_resembles_a_date(cells):
 def test_a_frame_of_ambiguous_dates_is_not_guessed(cells):
     frame = pd.DataFrame({"x": cells})
     assert f"could be swapped in {cells[0]!r}" in type_frame(frame)["x"].reason
-    with pytest.raises(DataError, match="could be swapped.*Convert the column to dates"):
+    with pytest.raises(DataError, match=r"could be swapped.*Convert the column to dates"):
         read_frame(frame, {"x": "date"})
 
 

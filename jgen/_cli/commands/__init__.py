@@ -1,0 +1,1 @@
+"""What each command does with its arguments. Each is a module with a `run`, imported only when it is called."""

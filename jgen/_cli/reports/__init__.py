@@ -1,0 +1,1 @@
+"""What the commands print. Results go to standard output, and notes to standard error."""
