@@ -1,5 +1,6 @@
 """More public names of `jgen`."""
 
 import jgen._families.low_rank  # noqa: F401  (so that files can name it)
+from jgen._generative.given import from_density
 
-__all__: list[str] = []
+__all__ = ["from_density"]

@@ -33,7 +33,8 @@ class Classifier(Model):
     Arguments:
 
     - `rule`: the `family`, its fitted `density` and the class probabilities. Predictions need nothing else.
-    - `summary`: what it was estimated from, for merging or estimating afresh. A file may leave it out.
+    - `summary`: what it was estimated from, for merging or estimating afresh. A file may leave it out, and so may a
+      family whose summary is very large.
     - `given_class_prior`, `method`: the options of the fit.
     - `columns`: how many each input has.
 
@@ -177,7 +178,10 @@ class Classifier(Model):
     def summary_for(self, purpose: str) -> Summary:
         """`summary`, or an error that says that `purpose` needs it."""
         if self.summary is None:
-            raise ValueError(f"{purpose} needs the model's summary, which was left out when it was saved.")
+            raise ValueError(
+                f"{purpose} needs the model's summary, which it lacks. It was left out when it was saved, or was too "
+                "large to keep, or the model was built from a given density."
+            )
         return self.summary
 
     def _tied(self, method: str, what: str) -> Any:

@@ -71,6 +71,10 @@ class GaussianDensity(Density):
         with precision_of(self.scale.dtype):
             return self.locations.value / self.scale[..., None, :]
 
+    @property
+    def width(self) -> int:
+        return self.kept.shape[-1]
+
     def with_tails(self, dof: Float[Array, ""], *, by_column: bool) -> Self:
         """The Student-t of the same location and shape: one for each class, or for each of its columns."""
         return changed(self, dof=jnp.broadcast_to(dof, self.locations.shape[: 2 if by_column else 1]))

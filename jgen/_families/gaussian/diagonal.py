@@ -4,12 +4,14 @@ log p(x | k) = −½ Σⱼ [(xⱼ − μₖⱼ)² / σ²ₖⱼ + log σ²ₖⱼ 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jgen._families.contract import LeftOut
+from jgen._families.gaussian import sparse
 from jgen._families.gaussian.density import (
     TOLERABLE_ERROR,
     Colouring,
@@ -23,7 +25,7 @@ from jgen._families.gaussian.density import (
 from jgen._families.gaussian.estimate import Estimate
 from jgen._families.left_out import trusted
 from jgen._numerics.columns import describe
-from jgen._numerics.entries import dot, over_missing
+from jgen._numerics.entries import Tiles, dot, over_missing
 from jgen._numerics.moments import Moments
 from jgen._numerics.padding import Axes
 from jgen._numerics.platform.float64 import precision_of
@@ -69,6 +71,23 @@ class DiagonalDensity(ConjugateDensity):
 
     def axes(self) -> Axes:
         return self._shared_axes() | {"scaled_covariance": "k d=1", "centre": "d"}
+
+    def take_classes(self, classes: Int[Array, " m"]) -> "DiagonalDensity":
+        own = {name: getattr(self, name) for name in ("locations", "scaled_covariance", "dof")}
+        return replace(self, **take_rows(own, classes))
+
+    def log_likelihood(self, x: Real | Tiles, *, relative: bool = False) -> Float[Array, "n k"]:
+        if isinstance(x, Tiles):
+            return sparse.log_likelihood(self, x, relative)
+        return super().log_likelihood(x, relative=relative)
+
+    def squared_distances(self, x: Real | Tiles) -> Float[Array, "n k"]:
+        return sparse.squared_distances(self, x) if isinstance(x, Tiles) else super().squared_distances(x)
+
+    def impute(self, x: Real | Tiles, probabilities: Float[Array, "n k"]) -> Wide:
+        if isinstance(x, Tiles):
+            raise TypeError("impute gives dense rows, and does not take sparse ones. Pass x.toarray().")
+        return super().impute(x, probabilities)
 
     def _distances(self, x: Real) -> Float[Array, "n k"]:
         return self._sum_over_columns(x, lambda square, _: square)
@@ -152,6 +171,10 @@ class DiagonalDensity(ConjugateDensity):
     def leave_out(
         self, moments: Moments, free: Float[Array, "k c"], rows: LeftOut, spherical: bool
     ) -> Float[Array, "n k"]:
+        if isinstance(rows.x, Tiles):
+            raise ValueError(
+                "Leaving a row out of a Gaussian needs dense rows. Pass x.toarray(), or use cross_validate."
+            )
         locations, variances, count = take_rows(
             (self.locations, self.scaled_covariance, moments.count.value), rows.labels
         )

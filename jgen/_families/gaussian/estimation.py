@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-_DENSITIES: dict[str, type[ConjugateDensity]] = {"tied": TiedDensity, "full": FullDensity, "diag": DiagonalDensity}
+DENSITIES: dict[str, type[ConjugateDensity]] = {"tied": TiedDensity, "full": FullDensity, "diag": DiagonalDensity}
 
 
 class _Examined(NamedTuple):
@@ -77,7 +77,7 @@ def estimate(
         method=method,
         spherical=family.spherical,
     )
-    density, singular = _DENSITIES[family.layout].of(estimate)
+    density, singular = DENSITIES[family.layout].of(estimate)
     faults = faults_of(estimate, singular, family.layout)
     return density, faults | doubts.of_estimate(family, statistics, data.rounding, density, doubtful, method)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jgen._numerics.checks import is_traced, poison
 from jgen._numerics.linalg import diagonal
 from jgen._numerics.moments import Moments
 from jgen.conjugate import NormalInverseWishart
@@ -48,16 +49,28 @@ def given(prior: NormalInverseWishart, data: Moments, units: Float[Array, " d"],
     Diagonal and spherical covariances take its marginal for each variance.
     """
     (k, d), batch = data.mean.shape, prior.dof.shape
-    if prior.location.shape[-1] != d or batch not in ((), (k,)) or (batch and data.layout == "tied"):
+    if prior.location.shape[-1] != d or batch not in ((), (k,)):
         raise ValueError(
             f"The prior's mean has shape {prior.location.shape}, but the data have {d} columns and {k} "
-            "classes. It must be [d], or [k, d] unless the covariance is tied."
+            "classes. It must be [d] or [k, d]."
         )
     scale, strength = prior.scale, prior.strength.reshape(-1, 1)
+    if batch and data.layout == "tied":
+        scale, strength = scale[0], strength[:1]
     if data.layout == "diag":
         scale = diagonal(scale) / (d if spherical else 1)
     moments = pseudo_observations(prior.centre, prior.mean_strength.reshape(-1, 1), scale, data).times(units)
     return Belief(moments, strength[..., None] if data.layout == "full" else strength)
+
+
+def with_one_covariance(prior: NormalInverseWishart) -> NormalInverseWishart:
+    """`prior`, whose members may differ in their means alone, as the classes of a tied Gaussian do."""
+    if prior.dof.ndim != 1:
+        return prior
+    same = (prior.dof == prior.dof[:1]) & (prior.scale == prior.scale[:1]).all((1, 2))
+    if not is_traced(same) and not same.all():
+        raise ValueError("Under a shared covariance the prior's mean may differ by class, but not its dof or scale.")
+    return poison(prior, ~same.all()) if is_traced(same) else prior
 
 
 def flat_on_means(data: Moments, scale: Float[Array, "..."], strength: Float[Array, "..."]) -> Belief:

@@ -12,6 +12,7 @@ Target = Literal["diag", "spherical"]
 USUAL_RANK = 16
 TAILS = 5.0, 2.0, 20.0, 100.0, 1000.0
 """Degrees of freedom. Nearly all real data have heavier tails than a Gaussian's."""
+MEAN_STRENGTHS = 1.0, 0.25, 0.5, 2.0, 4.0
 STRENGTHS = None, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0
 """None is the strength that the default prior chooses for itself."""
 
@@ -46,6 +47,8 @@ def as_fields(chosen: dict[Hashable, Any]) -> dict[str, Any]:
     for name, value in chosen.items():
         if name == "tail_dof":
             fields["tail_dof"] = single(value, "tail_dof")
+        elif name == "mean_strength":
+            fields["mean_strength"] = single(value, "mean_strength")
         elif name == "target":
             fields["sphericity"] = sphericity_of(value)
         elif name == "strength":

@@ -20,6 +20,7 @@ from jgen._numerics.statistics import Statistic, take
 from jgen._numerics.wide import Real, Wide, leading, take_rows
 from jgen._programs import program
 from jgen._registry import register
+from jgen.conjugate._niw_formulas import pseudo_observations
 
 # A deviation that grows this much in one merge has buried what the earlier rows showed.
 _BURYING_GROWTH = 3e5
@@ -140,6 +141,14 @@ class ScaledMoments(Statistic):
 
     def scaled(self, factor: Float[Array, ""]) -> "ScaledMoments":
         return replace(self, moments=self.moments.scaled(factor))
+
+    def with_rows(self, rows: Float[Array, "k d"], weight: Float[Array, ""]) -> "ScaledMoments":
+        """With one more row, of this `weight`, in each class."""
+        if rows.shape != self.moments.mean.shape:
+            k, d = self.moments.mean.shape
+            raise ValueError(f"prior_means has shape {rows.shape}, but the data have {k} classes and {d} columns.")
+        moments = pseudo_observations(scaled(rows, self.scale), weight, 0 * weight, self.moments)
+        return self.merge(replace(jax.tree.map(jnp.zeros_like, self), moments=moments, scale=self.scale))
 
     def take_classes(self, classes: Int[Array, " k"]) -> "ScaledMoments":
         return replace(self, moments=self.moments.take_classes(classes))

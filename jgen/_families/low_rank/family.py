@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jgen._families.contract import Family, LeftOut, Method, changed
 from jgen._families.gaussian import settings
@@ -14,15 +15,16 @@ from jgen._families.gaussian.expectation import Expecting
 from jgen._families.gaussian.family import Gaussian
 from jgen._families.gaussian.marginals import Joint, gaps_from, regress
 from jgen._families.gaussian.statistics import ScaledMoments
-from jgen._families.low_rank.density import LowRankDensity
+from jgen._families.low_rank.density import LowRankDensity, principal_axes
 from jgen._families.low_rank.estimation import with_own_directions
 from jgen._families.low_rank.sketch import SketchedMoments, probe_count
-from jgen._numerics.checks import Faults
+from jgen._numerics.checks import Faults, finite
 from jgen._numerics.members import Members
 from jgen._numerics.patterns import Incomplete
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.scaling import scaled, unscaled
 from jgen._numerics.wide import Real, Wide, choose, difference, leading, widen
+from jgen._programs import program
 from jgen._registry import register
 
 # Embeddings have light tails, and gain from far more shrinkage than their evidence asks for.
@@ -38,6 +40,19 @@ class LowRankGaussian(Gaussian):
 
     rank: int = eqx.field(static=True, default=settings.USUAL_RANK)
 
+    def density_of(
+        self, means: "ArrayLike", covariance: "ArrayLike", loadings: "ArrayLike | None" = None
+    ) -> LowRankDensity:
+        """Class k has the covariance `covariance + loadings[k].T @ loadings[k]`, for `loadings` [k, rank, d]."""
+        shared, own = (
+            self._as("tied").density_of(means, covariance),
+            finite(0 if loadings is None else loadings, "loadings"),
+        )
+        (k, d), rank = shared.locations.shape, self.rank
+        if own.shape != (k, rank, d):
+            raise ValueError(f"loadings must have shape {(k, rank, d)}, as the rank is {rank}, not {own.shape}.")
+        return _around(shared, own.astype(shared.scale.dtype))
+
     def kind(self) -> str:
         return "Gaussian"
 
@@ -46,8 +61,13 @@ class LowRankGaussian(Gaussian):
         return super().cells(width, num_classes) + num_classes * probes * (width + probes)
 
     def open_settings(self) -> dict[Hashable, Sequence[Any]]:
-        values = {"strength": _STRENGTHS, "target": ("spherical", "diag"), "tail_dof": _TAILS}
-        return {name: values[name] for name in values if name in Gaussian.open_settings(self)}
+        values: dict[Hashable, Sequence[Any]] = {
+            "strength": _STRENGTHS,
+            "target": ("spherical", "diag"),
+            "tail_dof": _TAILS,
+        }
+        still_open = super().open_settings()
+        return {name: values.get(name, still_open[name]) for name in (*values, *still_open) if name in still_open}
 
     def with_settings(self, chosen: dict[Hashable, Any]) -> "LowRankGaussian":
         # No value asks for the evidence, which is then never compiled.
@@ -56,7 +76,7 @@ class LowRankGaussian(Gaussian):
             fields["strength"] = fields.pop("tried_strength")
         return changed(self, **fields)
 
-    def summarize(self, x: Real, members: Members) -> SketchedMoments:
+    def summarize(self, x: Real, members: Members) -> SketchedMoments:  # type: ignore[override]
         return SketchedMoments.of_rows(super().summarize(x, members), x, members, probe_count(self.rank, x.shape[1]))
 
     def keeps_summary(self, statistics: ScaledMoments) -> bool:
@@ -67,8 +87,9 @@ class LowRankGaussian(Gaussian):
     ) -> tuple[LowRankDensity, Faults]:
         if method == "predictive":
             raise ValueError('Gaussian("low-rank") has no exact predictive. For heavier tails, give it a tail_dof.')
-        statistics = self._sketched(statistics)
-        pooled, faults = super().estimate_held(statistics, anchor, method)
+        statistics = self._sketched(self._with_prior_means(statistics, method))
+        anchor = anchor and self._with_prior_means(anchor, method)
+        pooled, faults = changed(self._as("tied"), prior_means=None).estimate_held(statistics, anchor, method)
         # The factors are taken in the sketch's own precision, which says how much of it is rounding.
         step = partial(with_own_directions, method=method)
         density, own = self._precisely(step, pooled, statistics.without_sketch(), statistics.factors())
@@ -120,6 +141,12 @@ class LowRankGaussian(Gaussian):
                 'Summarize with Gaussian("low-rank") or Gaussian("full").'
             )
         return SketchedMoments.of_scatters(statistics, probe_count(self.rank, len(statistics.scale)))
+
+
+@program
+def _around(shared: Any, loadings: Float[Array, "k r d"]) -> LowRankDensity:
+    excess, directions = principal_axes(matmul(loadings, shared.whitening.T), loadings.shape[1])
+    return LowRankDensity.around(shared, jnp.ones_like(shared.log_determinant), directions, excess)
 
 
 class _Filling(Expecting):
