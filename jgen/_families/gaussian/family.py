@@ -187,7 +187,8 @@ class Gaussian(Family[ScaledMoments, Any]):
 
     def elastic(self, method: Method) -> bool:
         """A constant column is dropped, unless a whole prior or some regularisation gives it a variance."""
-        return self.prior is None and self.shrinkage is None and (self.ridge is None or self.layout == "diag")
+        plain = self.prior is None and self.prior_means is None and self.shrinkage is None
+        return plain and (self.ridge is None or self.layout == "diag")
 
     def quick(self) -> "Gaussian":
         return changed(self, is_quick=True)
