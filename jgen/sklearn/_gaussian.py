@@ -41,7 +41,7 @@ def methods_for(method: Any, shrinkage: float | str | None = None) -> tuple[Meth
 @register("jgen.sklearn.GaussianNB")
 @dataclass(eq=False, repr=False, kw_only=True)
 class GaussianNB(NaiveBayes):
-    """Independent Gaussian columns. NaN is a missing cell.
+    """Independent Gaussian columns, dense or sparse. NaN is a missing cell.
 
     Arguments:
 
@@ -55,6 +55,8 @@ class GaussianNB(NaiveBayes):
     >>> GaussianNB().fit([[0], [1], [2], [4], [5], [6]], list("aaabbb")).predict_proba([[3.25]]).round(3).tolist()
     [[0.182, 0.818]]
     """
+
+    _accepts_sparse = True
 
     priors: ArrayLike | None = None
     var_smoothing: float | None = None

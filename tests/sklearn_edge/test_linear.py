@@ -17,11 +17,14 @@ X, Y = load_iris(return_X_y=True)
 
 
 def test_a_warm_start_goes_on_from_the_last_fit():
+    def objective(model):
+        return (model.coef_**2).sum() / 2 - model.predict_log_proba(X)[np.arange(len(Y)), Y].sum()
+
     cold = LogisticRegression().fit(X, Y)
     model = LogisticRegression(warm_start=True, max_iter=1)
     with pytest.warns(ConvergenceWarning):
-        errors = [abs(model.fit(X, Y).coef_ - cold.coef_).max() for _ in range(20)]
-    assert errors[-1] < errors[0] / 2
+        objectives = [objective(model.fit(X, Y)) for _ in range(20)]
+    assert (np.diff(objectives) < 0).all()
     assert_allclose(model.set_params(max_iter=None).fit(X, Y).coef_, cold.coef_, atol=1e-6)
     assert model.fit(X, Y).n_iter_[0] <= 1 < cold.n_iter_[0]
     expected = linear_model.LogisticRegression(C=0.1, tol=1e-10, solver="newton-cholesky").fit(X, Y)
