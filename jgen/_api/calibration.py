@@ -1,5 +1,6 @@
 """More public names of `jgen`."""
 
+from jgen._auto.fit import fit_auto, fit_auto_stream
 from jgen._calibration.conformal import ConformalSets, fit_conformal
 from jgen._calibration.fit import fit_calibrated, fit_calibrated_stream
 from jgen._calibration.held_out import calibrate
@@ -12,6 +13,8 @@ __all__ = [
     "ConformalSets",
     "calibrate",
     "estimate_class_prior",
+    "fit_auto",
+    "fit_auto_stream",
     "fit_calibrated",
     "fit_calibrated_stream",
     "fit_conformal",

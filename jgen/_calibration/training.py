@@ -32,8 +32,7 @@ Pass = Callable[[], Iterable[Dataset]]
 
 def stream_pass(reader: Reader, batches: Any, num_classes: int, progress: bool) -> Pass:
     """`batches` can be iterated more than once, or is a function that gives an iterable."""
-    if isinstance(batches, Iterator):
-        raise TypeError("The batches are read twice. Pass a list, or a function that gives a new iterator each time.")
+    check_repeatable(batches)
     plan = Batches(reader, num_classes)
 
     def one_pass() -> Iterable[Dataset]:
@@ -41,6 +40,11 @@ def stream_pass(reader: Reader, batches: Any, num_classes: int, progress: bool) 
         return map(dataset_of, tracked(groups, "rows", count_rows) if progress else groups)
 
     return one_pass
+
+
+def check_repeatable(batches: Any) -> None:
+    if isinstance(batches, Iterator):
+        raise TypeError("The batches are read twice. Pass a list, or a function that gives a new iterator each time.")
 
 
 class _Origins:
