@@ -110,7 +110,7 @@ def test_rare_events_that_were_missed_with_certainty_lie_far_from_the_diagonal(a
     np.testing.assert_allclose(point, [2e-4, 0.02])
     across, up = (ax.transData + ax.transAxes.inverted()).transform(point)
     assert up - across > 0.2
-    assert (ax.get_title(), ax.get_ylabel()) == ("Predicted 0.02%, observed 2.00%", "Observed rate of $fraud$")
+    assert (ax.get_title(), ax.get_ylabel()) == ("Predicted 0.02%, observed 2.00%", "Observed rate of $fraud$, %")
     assert not ax.yaxis.label.get_parse_math()
 
 

@@ -15,8 +15,17 @@ _EXTRAS = {
 }
 
 
+class _WithoutFrames:
+    """PyArrow and DuckDB import pandas wherever it is installed, to see whether a list is one of its objects."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name in ("pandas", "polars"):
+            raise ModuleNotFoundError(f"The command does not use {name}.", name=name)
+
+
 def main() -> None:
     interrupts.exit_at_once()
+    sys.meta_path.insert(0, _WithoutFrames())
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A report must not fail for a name that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

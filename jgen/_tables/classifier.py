@@ -1,29 +1,34 @@
 """A model that knows its columns and its labels."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 from jaxtyping import Float, Shaped
-from narwhals.typing import IntoDataFrame
 
-from jgen._generative.model import Classifier
-from jgen._logistic.model import LogisticClassifier
 from jgen._numerics.errors import DataError
 from jgen._prediction.decisions import with_prior
 from jgen._registry import register
 from jgen._tables.cells import Batch, Kind, num_rows
 from jgen._tables.design import Design
 from jgen._tables.encoder import Encoder
-from jgen._tables.frames import read_frame
 from jgen._tables.kinds import Reading
 from jgen._tables.options import ModelOptions
 from jgen._tables.policy import class_prior
 from jgen._tables.spelling import USUAL_MISSING
 from jgen._tables.vocabulary import numbered
 from jgen._tables.words import TextVersion
+
+if TYPE_CHECKING:
+    from narwhals.typing import IntoDataFrame
+
+    from jgen._calibration.model import CalibratedClassifier
+    from jgen._generative.model import Classifier
+    from jgen._logistic.model import LogisticClassifier
 
 _MOST_OUTPUT_CELLS = 2**22
 
@@ -49,7 +54,7 @@ class TableClassifier:
     (['cat'], [[0.667, 0.333]])
     """
 
-    model: Classifier | LogisticClassifier
+    model: Classifier | LogisticClassifier | CalibratedClassifier
     options: ModelOptions
     encoder: Encoder
     label: str
@@ -92,6 +97,8 @@ class TableClassifier:
 
         - `frame`: a pandas, Polars or Arrow data frame that has the model's columns, in any order.
         """
+        from jgen._tables.frames import read_frame
+
         spelling = self.encoder.spelling(USUAL_MISSING if self.missing is None else self.missing)
         batch = read_frame(frame, self.encoder.read_as, spelling)
         for name, count in self.encoder.unseen(batch).items():
@@ -164,7 +171,7 @@ class TableClassifier:
         }
 
     @staticmethod
-    def restore(model: Classifier | LogisticClassifier, record: dict[str, Any]) -> "TableClassifier":
+    def restore(model: Any, record: dict[str, Any]) -> "TableClassifier":
         options, columns = ModelOptions(**record["recipe"]), record["columns"]
         kinds = {column["name"]: column["kind"] for column in columns}
         encoder = Encoder(

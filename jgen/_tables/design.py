@@ -1,18 +1,22 @@
 """One matrix from all the columns of a table, for logistic regression."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-import scipy.sparse
 from jaxtyping import Float
 
 from jgen._registry import register
 from jgen._tables.cells import Batch
 from jgen._tables.encoder import Encoder
 
-Regressors: TypeAlias = Float[np.ndarray, "rows features"] | scipy.sparse.csr_array
+if TYPE_CHECKING:
+    import scipy.sparse
+
+Regressors: TypeAlias = "np.ndarray | scipy.sparse.csr_array"
 
 _MOST_DENSE_LEVELS = 128
 _SPREAD_CELLS, _FEWEST_SPREAD_ROWS = 2**21, 1024
@@ -38,6 +42,8 @@ class Design:
 
     def matrix(self, encoder: Encoder, batch: Batch, scales: Float[np.ndarray, " numbers"] | None = None) -> Regressors:
         """The numbers are divided by any `scales`."""
+        import scipy.sparse
+
         blocks: list[Regressors] = [encoder.counts(batch, name) for name in encoder.vocabularies]
         if self.means:
             numbers = encoder.numbers(batch, [*self.means, *self.flagged])
@@ -89,6 +95,8 @@ class Design:
 
     def terms(self, encoder: Encoder) -> tuple[list[str], scipy.sparse.csr_array]:
         """Named combinations of the bias and the weights, in which each category's first level is the reference."""
+        import scipy.sparse
+
         names, places = ["(Intercept)", *(name for name, _ in self.features(encoder))], self.places(encoder)
         terms, reported = scipy.sparse.eye_array(len(names), format="lil"), [0]
         for name, kind in encoder.kinds.items():

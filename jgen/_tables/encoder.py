@@ -1,13 +1,14 @@
 """From a batch of cells to the input of a `Product`, through vocabularies that can grow."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
-import scipy.sparse
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
@@ -32,7 +33,10 @@ from jgen._tables.spelling import Spelling
 from jgen._tables.vocabulary import Vocabulary, encode, extend, numbered
 from jgen._tables.words import TEXT_VERSION, TextVersion
 
-PartInput: TypeAlias = np.ndarray | scipy.sparse.csr_array | list[np.ndarray]
+if TYPE_CHECKING:
+    import scipy.sparse
+
+PartInput: TypeAlias = "np.ndarray | scipy.sparse.csr_array | list[np.ndarray]"
 
 # Columns of these kinds share a part. Any other column is a part of its own.
 _SHARED_PARTS = {"number": "numbers", "count": "counts", "category": "categories"}
@@ -242,6 +246,8 @@ class Encoder:
 
     def counts(self, batch: Batch, name: str) -> scipy.sparse.csr_array:
         """How often each row holds each word or level."""
+        import scipy.sparse
+
         codes, starts = self.codes(batch, name), getattr(batch[name], "starts", None)
         known = np.concatenate([[0], np.cumsum(codes >= 0)])
         starts = known if starts is None else known[starts]

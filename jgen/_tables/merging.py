@@ -69,8 +69,11 @@ def _resumed(table: TableClassifier, named: Encoder) -> Running:
     assert isinstance(table.model, Classifier)
     summary = table.model.summary_for("Merging")
     statistics = dict(zip(named.parts, map(summary.statistics.get, table.encoder.parts), strict=True))
-    rows, weighted = Counter(dict(zip(table.classes, table.class_rows, strict=True))), table.class_weights is not None
-    return Running(table.options, named, numbered(table.classes), holding(named, summary, statistics), rows, weighted)
+    rows, weights = (
+        totals and Counter(dict(zip(table.classes, totals, strict=True)))
+        for totals in (table.class_rows, table.class_weights)
+    )
+    return Running(table.options, named, numbered(table.classes), holding(named, summary, statistics), rows, weights)
 
 
 def _pooled_kinds(encoders: Sequence[Encoder], independent: bool, refusal: str) -> dict[str, Kind]:
@@ -92,6 +95,11 @@ def _pooled_kinds(encoders: Sequence[Encoder], independent: bool, refusal: str) 
 
 
 def _lacks_summary(name: str, table: TableClassifier) -> str:
+    if table.options.name == "auto":
+        return (
+            f"{name} was fitted with --model auto, the default, which tunes its experts to its own rows. "
+            "Fit with --model naive-bayes, --model lda or --model qda instead."
+        )
     if table.options.name == "logistic":
         return f"{name} is a logistic regression, which keeps no summary of its rows. Fit with --model lda instead."
     if table.imputed:

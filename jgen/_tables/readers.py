@@ -6,14 +6,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
-import narwhals as nw
 import numpy as np
 import pyarrow as pa
 from jaxtyping import Float
 
 from jgen._numerics.errors import DataError
 from jgen._tables.cells import Batch, Cells, Coded, code_array, coded
-from jgen._tables.frames import whole_cells
 from jgen._tables.numerals import DecimalMark
 from jgen._tables.paths import Partition
 from jgen._tables.queries import query_file
@@ -82,6 +80,10 @@ class Parquet(FileReader):
         self.rows = counted[0][0].as_py()
 
     def read(self, numeric: Mapping[str, bool], size: int, decimal: DecimalMark = "") -> Iterator[RawBatch]:
+        import narwhals as nw
+
+        from jgen._tables.frames import whole_cells
+
         place = {name: i for i, name in enumerate(self.names) if name in numeric}
         declared = self.declared_numbers()
         plain = re.compile(r"U?(TINY|SMALL|BIG)?INT(EGER)?|FLOAT|DOUBLE|BOOLEAN|.*\]")

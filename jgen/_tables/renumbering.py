@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import jax
 import numpy as np
-from jax.tree_util import Partial
 from jaxtyping import Int, PyTree
 
 from jgen._families.categorical import LevelCounts
 from jgen._families.markov.family import take_symbols
 from jgen._generative.summary import Summary
+from jgen._numerics.padding import placed
 from jgen._numerics.platform.float64 import precision_of
-from jgen._numerics.statistics import take_columns
-from jgen._programs import program
+from jgen._numerics.statistics import take_classes, take_columns
 from jgen._tables.encoder import Encoder
 from jgen._tables.vocabulary import Vocabulary, numbered, positions
 
@@ -33,25 +33,29 @@ def renumbered(
     def values(name: str) -> Int[np.ndarray, " size"]:
         return positions(target.vocabularies[name], vocabularies[name], target.sizes[name])
 
-    def move(part: str, names: list[str]) -> Partial:
+    def moved(part: str, names: list[str], statistics: PyTree) -> PyTree:
         columns = positions(names, numbered(parts[part]), len(names))
         match target.kinds[names[0]]:
             case "number" | "count":
-                return Partial(take_columns, columns=columns)
+                return statistics if names == parts[part] else take_columns(statistics, columns)
             case "category":
-                return Partial(LevelCounts.take_levels, columns=columns, codes=[values(name) for name in names])
+                return LevelCounts.take_levels(statistics, columns, [values(name) for name in names])
             case "text":
-                return Partial(take_columns, columns=values(names[0]))
-        return Partial(take_symbols, axes=[values(names[0])] * (target.order + 1))
+                return take_columns(statistics, values(names[0]))
+        return take_symbols(statistics, [values(names[0])] * (target.order + 1))
 
+    # On the host, as each new size of a vocabulary would compile a program.
     with precision_of(summary.dtype):
-        moves = {part: move(part, names) for part, names in target.parts.items()}
-        return holding(target, summary, _moved(moves, summary.statistics))
+        statistics = jax.device_get(summary.statistics)
+        found = {part: moved(part, names, statistics[part]) for part, names in target.parts.items()}
+        return holding(target, summary, placed(found))
 
 
-@program
-def _moved(moves: dict[str, Partial], statistics: dict[str, PyTree]) -> dict[str, PyTree]:
-    return {part: move(statistics[part]) for part, move in moves.items()}
+def with_classes(summary: Summary, classes: Int[np.ndarray, " k"]) -> Summary:
+    """`Summary.take_classes`, on the host."""
+    with precision_of(summary.dtype):
+        totals = placed(take_classes(jax.device_get((summary.class_weights, summary.statistics)), classes))
+        return replace(summary, class_weights=totals[0], statistics=totals[1])
 
 
 def holding(target: Encoder, summary: Summary, statistics: Mapping[str, object]) -> Summary:

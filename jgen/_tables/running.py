@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,17 +13,14 @@ from jgen._generative.model import Classifier
 from jgen._generative.pipeline import estimate, merge, summarize
 from jgen._generative.summary import Summary
 from jgen._numerics.errors import DataError
-from jgen._programs import program
-from jgen._tables.cells import WEIGHTS, Batch, coded, missing_rows, weights_of
+from jgen._tables.cells import Batch, coded, missing_rows, weights_of
 from jgen._tables.encoder import Encoder, PartInput
 from jgen._tables.labels import in_order, with_labels
 from jgen._tables.levels import renamed_for
 from jgen._tables.options import ModelOptions
-from jgen._tables.renumbering import adopted
+from jgen._tables.renumbering import adopted, with_classes
 from jgen._tables.two_valued import converted
 from jgen._tables.vocabulary import Vocabulary, encode, extend, numbered, positions
-
-_take_classes = program(Summary.take_classes)
 
 EncodedRows = tuple[dict[str, PartInput], Int[np.ndarray, " rows"], Float[np.ndarray, " rows"] | None]
 
@@ -32,7 +29,7 @@ EncodedRows = tuple[dict[str, PartInput], Int[np.ndarray, " rows"], Float[np.nda
 class Running:
     """Sizes are exact for the first batch and double after it, so that a long stream compiles few programs.
 
-    `rows` counts those of each class, whatever their weights.
+    `rows` counts those of each class, and `weights` has their totals if any row had a weight.
     """
 
     options: ModelOptions
@@ -40,13 +37,14 @@ class Running:
     classes: Vocabulary = field(default_factory=dict)
     summary: Summary | None = None
     rows: Counter[str] = field(default_factory=Counter)
-    weighted: bool = False
+    weights: Counter[str] | None = None
 
     def learn(self, batch: Batch, label: str) -> None:
         """Take in the values and labels of a batch, but not yet its rows."""
         classes = with_labels(self.classes, labels := coded(batch, label), label)
-        self.rows.update(dict(zip(labels.values, labels.counts().tolist(), strict=True)))
-        self.weighted |= WEIGHTS in batch
+        weights = weights_of(batch)
+        totals = None if weights is None else np.bincount(labels.codes, weights, len(labels.values)).tolist()
+        self._count(labels.values, labels.counts().tolist(), totals)
         size = 0 if self.summary is None else self.summary.num_classes
         size = size if len(classes) <= size else max(len(classes), 2 * size)
         self._renumber(self.encoder.extended(batch, room=self.summary is not None), classes, size)
@@ -66,12 +64,10 @@ class Running:
 
     def absorb(self, other: "Running") -> None:
         """Add the rows of `other`, which takes on this one's spelling of the labels and levels that both have."""
-        counts, other.classes = (
-            [other.rows[name] for name in other.classes],
-            numbered(renamed_for(self.classes, other.classes)),
-        )
-        self.rows.update(dict(zip(other.classes, counts, strict=True)))
-        self.weighted |= other.weighted
+        rows = [other.rows[name] for name in other.classes]
+        weights = None if other.weights is None else [float(other.weights[name]) for name in other.classes]
+        other.classes = numbered(renamed_for(self.classes, other.classes))
+        self._count(other.classes, rows, weights)
         other.encoder = other.encoder.spelled_like(self.encoder)
         classes = extend(self.classes, other.classes)
         self._renumber(self.encoder.joined(other.encoder), classes, len(classes))
@@ -85,8 +81,9 @@ class Running:
 
     def convert(self, encoder: Encoder) -> None:
         """Change to an encoder that differs only in the kinds of two-valued columns."""
-        assert self.summary is not None
-        self.summary, self.encoder = converted(self.summary, self.encoder, encoder), encoder
+        if self.summary is not None:
+            self.summary = converted(self.summary, self.encoder, encoder)
+        self.encoder = encoder
 
     def estimated(self) -> Classifier:
         assert self.summary is not None
@@ -96,12 +93,11 @@ class Running:
 
     def facts(self) -> dict[str, Any]:
         """What a `TableClassifier` keeps of the rows."""
-        assert self.summary is not None
         return {
             "encoder": self.encoder,
             "classes": tuple(self.classes),
             "class_rows": tuple(self.rows[name] for name in self.classes),
-            "class_weights": tuple(self.summary.class_weights.high.tolist()) if self.weighted else None,
+            "class_weights": self.weights and tuple(self.weights[name] for name in self.classes),
         }
 
     @contextlib.contextmanager
@@ -113,6 +109,12 @@ class Running:
             if "label" in error.place:
                 error = error.reworded(label=repr(list(self.classes)[error.place["label"]]))
             raise self.encoder.explain(error) from None
+
+    def _count(self, labels: Collection[str], rows: list[int], weights: list[float] | None) -> None:
+        if weights is not None or self.weights is not None:
+            self.weights = self.weights or self.rows.copy()
+            self.weights.update(dict(zip(labels, weights or rows, strict=True)))
+        self.rows.update(dict(zip(labels, rows, strict=True)))
 
     def _add(self, summary: Summary) -> None:
         self.summary = summary if self.summary is None else merge(self.summary, summary)
@@ -127,5 +129,5 @@ class Running:
 
 def _renumbered(summary: Summary, source: Running, encoder: Encoder, classes: Vocabulary, size: int) -> Summary:
     if size != summary.num_classes or not source.classes.items() <= classes.items():
-        summary = _take_classes(summary, positions(classes, source.classes, size))
+        summary = with_classes(summary, positions(classes, source.classes, size))
     return adopted(encoder, summary, source.encoder)

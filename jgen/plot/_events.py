@@ -27,16 +27,20 @@ def draw_event_calibration(totals: Calibration, event: object, ax: Axes | None) 
     ax.plot(_TICKS, _TICKS, "--", color=MUTED, linewidth=1, label="Perfect")
     ax.vlines(predicted, low, high, color=ACCENT, alpha=0.45, linewidth=2, label="95% interval")
     sizes = 12 + 70 * np.sqrt(totals.count[used] / totals.count.max())
-    ax.scatter(predicted, observed, sizes, color=ACCENT, zorder=3, label="Rows, by area")
+    inside = (observed > _TICKS[0]) & (observed < _TICKS[-1])
+    if not inside.all():
+        ends = predicted[~inside], observed[~inside], sizes[~inside]
+        ax.scatter(*ends, color="white", edgecolor=ACCENT, zorder=3, label="None of the rows, or all")
+    ax.scatter(predicted[inside], observed[inside], sizes[inside], color=ACCENT, zorder=3, label="Rows, by area")
     ax.set(xlim=(6e-5, 1 - 6e-5), ylim=(6e-5, 1 - 6e-5), aspect="equal")
     for axis in ax.xaxis, ax.yaxis:
-        axis.set_ticks(_TICKS, ["≤0.01%", *(f"{100 * tick:g}" for tick in _TICKS[1:-1]), "≥99.99%"], fontsize="small")
+        axis.set_ticks(_TICKS, ["≤0.01", *(f"{100 * tick:g}" for tick in _TICKS[1:-1]), "≥99.99"], fontsize="small")
         _without_minor_ticks(axis)
     said, happened = (total.sum() / totals.count.sum() for total in (totals.confidence_sum, totals.correct))
     ax.set_title(f"Predicted {said:.2%}, observed {happened:.2%}")
-    ax.set_xlabel(f"Predicted probability of {name}", **LITERAL)
-    ax.set_ylabel(f"Observed rate of {name}", **LITERAL)
-    ax.legend(loc="lower right", frameon=False, fontsize="small", handlelength=1.2)
+    ax.set_xlabel(f"Predicted probability of {name}, %", **LITERAL)
+    ax.set_ylabel(f"Observed rate of {name}, %", **LITERAL)
+    ax.legend(loc="upper left", frameon=False, fontsize="small", handlelength=1.2)
     return ax
 
 

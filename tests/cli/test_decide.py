@@ -146,3 +146,15 @@ def test_one_new_row_keeps_its_weight_dates_and_flags(cli):
         cli(f"fit {name}.csv --label y --weights n --model naive-bayes -o {name}.jgen")
     cli("update old.jgen new.csv -o new.jgen")
     assert_allclose(*(cli(f"predict {name}.jgen all.csv").probabilities for name in ("new", "all")))
+
+
+def test_sets_hold_the_classes_that_held_out_rows_call_for(cli, pairs):
+    """Of 19 held-out rows, 90% coverage rests on the second worst. Within class b, it rests on the worst of 9."""
+    pairs("a", "b")
+    p_b = [0.7, 0.6] + [0.01] * 8 + [0.8] + [0.99] * 8
+    pd.DataFrame({"x": 3 + logit(p_b) / 6, "y": ["a"] * 10 + ["b"] * 9}).to_csv("test.csv", index=False)
+    pd.DataFrame({"x": 3 + logit([0.39, 0.41, 0.59, 0.61, 0.75, 0.81]) / 6}).to_csv("new.csv", index=False)
+    words = "predict pairs.jgen new.csv --held-out test.csv --coverage"
+    assert cli(f"{words} 0.9").table["set"].tolist() == ["a", "a|b", "a|b", "b", "b", "b"]
+    assert cli(f"{words} 0.9 --by-class").table.set_size.tolist() == [1, 1, 1, 1, 0, 1]
+    assert "every set holds 'a', 'b'" in cli(f"{words} 0.99").err
