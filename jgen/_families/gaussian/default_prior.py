@@ -49,13 +49,9 @@ def tuned(
 ) -> Tuned:
     """The prior for `data`. A given `strength` is taken at its word, and its target does not give way."""
     spherical, quick = family.spherical, family.is_quick
-    count = jnp.broadcast_to(data.count.value, data.mean.shape)
-    # Rows of small weights may add up to less than the one that a mean costs.
-    rows = jnp.where(count == 1, 0, jnp.maximum(count - 1, count / 2)).sum(0)
-    within = divide(data.squares.sum(0), rows)
-    unit = jnp.where(within > 0, within, columns.variance)
+    within, unit = within_variances(data, columns)
     if family.sphericity is not None and not spherical:
-        unit = _toward_mean(unit, kept, scale, family.sphericity)
+        unit = toward_mean(unit, kept, scale, family.sphericity)
     if data.layout == "diag":
         unit = _spherical_unit(within, unit, kept) if spherical else unit
         return _with_strength(family, data, lambda strength: _for_variances(data, unit, kept, strength, spherical))
@@ -101,7 +97,16 @@ def _with_strength(family: "Gaussian", data: Moments, prior_for: Callable[[Array
     return Tuned(flat_on_means(data, scale, strength), *rest)
 
 
-def _toward_mean(unit: Float[Array, " d"], kept: Bool[Array, " d"], scale: Array, sphericity: Array) -> Array:
+def within_variances(data: Moments, columns: ColumnSummary) -> tuple[Float[Array, " d"], Float[Array, " d"]]:
+    """Each column's pooled variance within the classes; and the same, but its total variance where that is 0."""
+    count = jnp.broadcast_to(data.count.value, data.mean.shape)
+    # Rows of small weights may add up to less than the one that a mean costs.
+    rows = jnp.where(count == 1, 0, jnp.maximum(count - 1, count / 2)).sum(0)
+    within = divide(data.squares.sum(0), rows)
+    return within, jnp.where(within > 0, within, columns.variance)
+
+
+def toward_mean(unit: Float[Array, " d"], kept: Bool[Array, " d"], scale: Array, sphericity: Array) -> Array:
     """At a `sphericity` of 1, the mean of the variances in the columns' own units. Logarithms keep those in range."""
     sizes, counted = jnp.log(unit) - 2 * jnp.log(scale), kept | ~kept.any()
     mean = jax.nn.logsumexp(sizes, where=counted) - jnp.log(counted.sum(dtype=unit.dtype))
