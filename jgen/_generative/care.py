@@ -26,7 +26,7 @@ from jgen._numerics.platform.lapack import is_large_stack
 from jgen._numerics.platform.products import MANY_COLUMNS
 from jgen._numerics.statistics import as_values
 from jgen._numerics.wide import unfoldable
-from jgen._programs import program
+from jgen._programs import prepare, program
 from jgen.conjugate import Dirichlet
 
 
@@ -82,6 +82,11 @@ def estimate_once(
         # So that a failed fit's parameters and gradients are NaN too.
         return replace(rule, density=poison(rule.density, jnp.isnan(rule.log_prior).any())), None
     return rule, places.unpacked() if np.isnan(promptly(rule.log_prior)).any() else None
+
+
+def prepare_estimate(family: Family, blank: Summary, method: Method, class_prior: ClassPrior) -> None:
+    """Start to compile the quick estimate of a summary like `blank`."""
+    prepare(_estimate, *_padded_arguments(family, blank, method, class_prior, True)[0])
 
 
 def _padded_arguments(

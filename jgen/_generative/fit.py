@@ -9,14 +9,16 @@ from numpy.typing import ArrayLike
 from jgen._data.dataset import Dataset
 from jgen._data.holes import has_missing
 from jgen._families.contract import Family, Method
+from jgen._generative import padding
 from jgen._generative.bayes import ClassPrior
-from jgen._generative.care import asks_for_care, estimate_once, summary_kernel
+from jgen._generative.care import asks_for_care, estimate_once, prepare_estimate, summary_kernel
 from jgen._generative.incomplete import expected_summary
 from jgen._generative.learning import recalled
 from jgen._generative.model import Classifier
 from jgen._generative.pipeline import checked_options, classifier_of, estimate_checked, reduce_data, training_data
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import transforming
+from jgen._programs import meanwhile
 from jgen.conjugate import Dirichlet
 
 
@@ -54,7 +56,7 @@ def fit(
     class_prior = checked_options(method, class_prior, data.num_classes)
     if transforming() or type(family).component_steps(family):
         return estimate_checked(family, expected_summary(data, method), method, class_prior, data)
-    return fit_draft(family, Draft(data), method, class_prior)
+    return fit_draft(family, Draft.ahead_of(data, family, method, class_prior), method, class_prior)
 
 
 class Draft:
@@ -63,6 +65,24 @@ class Draft:
     def __init__(self, data: Dataset) -> None:
         self.data, self.is_careful = data, False
         self.summary = reduce_data(data, summary_kernel(data.family, data.num_classes, quick=True))
+
+    @staticmethod
+    def ahead_of(data: Dataset, family: Family, method: Method, class_prior: ClassPrior) -> Draft:
+        """The draft. While its program compiles, so does that of its estimate."""
+
+        def next_step(blank: Summary) -> None:
+            if (
+                type(blank) is Summary
+                and blank.num_classes >= data.num_classes
+                and not family.sample_size(data.num_classes)
+            ):
+                blank = padding.with_shape(blank, padding.shape_for(data.family, data.num_classes, data.widths))
+                prepare_estimate(family, blank, method, class_prior)
+
+        if data.on_devices():
+            return Draft(data)
+        with meanwhile(next_step):
+            return Draft(data)
 
     def refine(self) -> Summary:
         if not self.is_careful:

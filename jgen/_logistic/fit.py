@@ -9,6 +9,7 @@ bound proves that it has reached the optimum, Newton's method checks the fit and
 from __future__ import annotations
 
 import warnings
+from functools import partial
 
 import equinox as eqx
 import jax
@@ -31,8 +32,9 @@ from jgen._logistic.model import LogisticClassifier
 from jgen._logistic.options import LogisticOptions
 from jgen._logistic.solvers import SearchPoint, SolverLoop
 from jgen._logistic.steps import objective
+from jgen._logistic.steps import problem as posing
 from jgen._logistic.steps.objective import SolverResult
-from jgen._logistic.steps.problem import DataSurvey, Flag, Problem, prepare, survey_block
+from jgen._logistic.steps.problem import DataSurvey, Flag, Problem, survey_block
 from jgen._logistic.steps.rule import Features, LinearRule
 from jgen._logistic.steps.scaled import Scaled, count_joint
 from jgen._logistic.steps.standard_errors import StandardErrors
@@ -41,13 +43,13 @@ from jgen._numerics.errors import ConvergenceWarning, DataError
 from jgen._numerics.padding import placed
 from jgen._numerics.statistics import MOST_CELLS, as_totals
 from jgen._numerics.wide import Wide
-from jgen._programs import program
+from jgen._programs import meanwhile, prepare, program
 
 # Beyond this width, factorising the covariance costs more than the steps it saves.
 _MOST_WHITENED_COLUMNS = 1024
 _MOST_STANDARD_ERRORS = 4096
 
-_prepare = program(prepare, static_argnums=2)
+_prepare = program(posing.prepare, static_argnums=2)
 
 
 class LogisticInfo(eqx.Module):
@@ -153,9 +155,19 @@ def fit_logistic(
     survey_of = survey_kernel(data, options)
     live = data.rows(data.num_classes * data.x.width, 2 * data.num_classes)
     rows = live.reusable()
-    problem, starts = pose(rows.reduce(survey_of), options, data)
+    with meanwhile(partial(_prepare_fit, rows, options, data)):
+        survey = rows.reduce(survey_of)
+    problem, starts = pose(survey, options, data)
     model, info = solve(rows, live, problem, starts, options, data, solvers.to_the_end)
     return model if larger == shape else LogisticClassifier(placed(model.rule.with_shape(shape))), info
+
+
+def _prepare_fit(rows: Rows, options: LogisticOptions, data: Dataset, survey: DataSurvey) -> None:
+    """Start to compile what an ordinary fit runs after its survey."""
+    if options.optimizer is None and not data.on_devices():
+        problem, starts = prepare(_prepare, survey, options.penalty(data.dtype), options.intercept)
+        stop = solvers.prepare_lbfgs(rows, problem, starts, options)
+        prepare(_report, problem, problem, _result(problem, stop, stop.converged, options)[0], None)
 
 
 def survey_kernel(data: Dataset, options: LogisticOptions) -> Kernel:

@@ -27,7 +27,7 @@ from jgen._numerics.checks import transforming
 from jgen._numerics.control import iterate
 from jgen._numerics.statistics import as_values
 from jgen._numerics.wide import Wide
-from jgen._programs import program
+from jgen._programs import meanwhile, prepare, program
 
 
 class Stoppable(Protocol):
@@ -80,7 +80,9 @@ def by_lbfgs(
     block = rows.sole_block()
 
     def remeasure(problem: Problem, search: LBFGSState) -> tuple[LBFGSState, Flag]:
-        return _remeasured(problem, search, rows.reduce(kernel(metric.measure, problem, search.point)), tolerance)
+        with meanwhile(lambda totals: prepare(_remeasured, problem, search, totals, tolerance)):
+            totals = rows.reduce(kernel(metric.measure, problem, search.point))
+        return _remeasured(problem, search, totals, tolerance)
 
     def step(problem: Problem, search: LBFGSState) -> LBFGSState:
         if transforming():
@@ -91,15 +93,30 @@ def by_lbfgs(
             search = remeasure(problem, search)[0]
         if block is not None:
             return _advance_on_block(block, problem, search, *constants)
-        return _advance(problem, search, rows.reduce(_loss_at(problem, search.trial)), *constants)
+        with meanwhile(lambda totals: prepare(_advance, problem, search, totals, *constants)):
+            totals = rows.reduce(_loss_at(problem, search.trial))
+        return _advance(problem, search, totals, *constants)
 
     problem, search = loop(step, problem, _begin(problem, starts))
-    stop = SearchPoint(*(getattr(search, name) for name in SearchPoint._fields))
+    stop = _stop_of(search)
     sure = _bounded(problem, stop, tolerance)
     # Under a transformation, Newton's method is compiled whether or not it runs.
     if not transforming() and metric.has_blocks(problem) and np.asarray(stop.converged) and not np.asarray(sure):
         sure = remeasure(problem, search)[1]
     return problem, stop, sure
+
+
+def _stop_of(search: LBFGSState) -> SearchPoint:
+    return SearchPoint(*(getattr(search, name) for name in SearchPoint._fields))
+
+
+def prepare_lbfgs(rows: Rows, problem: Problem, starts: Array, options: LogisticOptions) -> SearchPoint:
+    """Start to compile the programs of `by_lbfgs`, and return zeros like the point where it stops."""
+    tolerance, search = options.tolerance_in(starts.dtype), prepare(_begin, problem, starts)
+    if (block := rows.sole_block()) is not None:
+        prepare(_advance_on_block, block, problem, search, starts, tolerance, np.int32(0))
+    prepare(_bounded, problem, _stop_of(search), tolerance)
+    return _stop_of(search)
 
 
 @program
@@ -123,7 +140,9 @@ def _advance_on_block(block: Block, problem: Problem, search: LBFGSState, *const
     return _advance_until_due(lambda compute: run_block(compute, block), problem, search, *constants)
 
 
-_begin = program(lambda problem, starts: lbfgs.begin(problem, starts[1]))
+@program
+def _begin(problem: Problem, starts: Array) -> LBFGSState:
+    return lbfgs.begin(problem, starts[1])
 
 
 @program

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
+import numpy as np
 from jax.stages import Compiled, Lowered
 from jaxtyping import PyTree
 
@@ -37,14 +38,20 @@ class Executable:
                 raise
         return self._results.unflatten(self._compiled(*leaves))
 
-    def start(self, leaves: list[Any]) -> PyTree:
-        """The shapes of the results. Only the first call does any work."""
+    @property
+    def was_compiled(self) -> bool:
+        return self._future is not None
+
+    def start(self, leaves: list[Any]) -> None:
+        """Only the first call does any work."""
         with self._lock:
             if not self.is_ready and self._future is None:
                 identity = identity_of(self.signature) if disk.folder() else None
                 if not self._load(identity):
                     self._future = self._trace(leaves, identity)
-        return self._results.unflatten(self._shapes)
+
+    def blank_results(self) -> PyTree:
+        return self._results.unflatten([a if a.weak_type else np.zeros(a.shape, a.dtype) for a in self._shapes])
 
     def _load(self, identity: bytes | None) -> bool:
         entry = identity and disk.read(identity)

@@ -1,8 +1,7 @@
 """`program`: what jgen writes in place of `jax.jit`."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
@@ -21,7 +20,7 @@ MOST_PROGRAMS = 128
 
 _executables = Recent[Signature, Executable](MOST_PROGRAMS)
 _jitted = Recent[Signature, Callable[..., Any]](MOST_PROGRAMS)
-_next_step: ContextVar[Callable[[PyTree], object] | None] = ContextVar("next_step", default=None)
+_next_steps: ContextVar[tuple[Callable[[PyTree], object], ...]] = ContextVar("next_steps", default=())
 
 
 def program(function: Function, static_argnums: int | tuple[int, ...] = ()) -> Function:
@@ -44,25 +43,31 @@ def program(function: Function, static_argnums: int | tuple[int, ...] = ()) -> F
 
 
 def _start(executable: Executable, leaves: list[Any]) -> None:
-    results, next_step = executable.start(leaves), _next_step.get()
-    if next_step is not None and not executable.is_ready:
-        next_step(results)
+    executable.start(leaves)
+    if executable.was_compiled:
+        for next_step in reversed(_next_steps.get()):
+            next_step(executable.blank_results())
 
 
 def prepare(compiled: Callable[..., Any], *arguments: Any) -> PyTree:
-    """Start to compile a `program` for arguments that may be mere shapes, and return the shapes of its results."""
+    """Start to compile a `program` for arguments like these, and return zeros that are like its results."""
     signature, leaves = signature_of(vars(compiled)["__wrapped__"], vars(compiled)["static"], arguments, {})
-    return _executables.get(signature, lambda: Executable(signature)).start(leaves)
+    executable = _executables.get(signature, lambda: Executable(signature))
+    executable.start(leaves)
+    return executable.blank_results()
 
 
-@contextlib.contextmanager
-def meanwhile(next_step: Callable[[PyTree], object]) -> Iterator[None]:
-    """While a program compiles within this context, `next_step` gets the shapes of its results, to `prepare` more."""
-    token = _next_step.set(next_step)
-    try:
-        yield
-    finally:
-        _next_step.reset(token)
+class meanwhile:
+    """While a program compiles in this context, `next_step` gets zeros like its results, to `prepare` what follows."""
+
+    def __init__(self, next_step: Callable[[PyTree], object]) -> None:
+        self.next_step = next_step
+
+    def __enter__(self) -> None:
+        self.token = _next_steps.set((*_next_steps.get(), self.next_step))
+
+    def __exit__(self, *error: object) -> None:
+        _next_steps.reset(self.token)
 
 
 def forget_programs() -> None:

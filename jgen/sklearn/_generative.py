@@ -124,7 +124,7 @@ class Generative(Estimator):
         return recipe
 
     def _fit(self, recipe: Recipe, batch: LabelledRows) -> State:
-        draft = Draft(self._data(recipe, batch))
+        draft = Draft.ahead_of(self._data(recipe, batch), recipe.family, recipe.methods[0], recipe.class_prior)
         recipe = self._adjusted(recipe, draft.summary)
         model = recipe.follow(fit_draft, draft)
         return State(model, model.summary, recipe)

@@ -9,12 +9,13 @@ import numpy as np
 from jaxtyping import DTypeLike, PRNGKeyArray, PyTree
 
 from jgen._data.block import Block
-from jgen._data.rows.base import Kernel, Rows, affordable_workers, fold, map_block, run_block
+from jgen._data.rows.base import Kernel, Rows, affordable_workers, fold, map_block, merge_totals, run_block
 from jgen._data.rows.progress import tracked
 from jgen._data.rows.sources import Selection
 from jgen._data.rows.staging import aligned, padded
 from jgen._data.rows.workers import MOST_WORKERS, in_order, promptly, shared_devices
 from jgen._numerics.platform.sizes import accelerator_cells, block_rows, round_up
+from jgen._programs import meanwhile, prepare
 
 _FEWEST_ROWS, _FEW_ROWS = 256, 4096
 _RESIDENT = 2**25
@@ -73,7 +74,11 @@ class HostRows(Rows):
         return replace(self, num_rows=len(rows), chosen=rows, resident=None)
 
     def reduce(self, summarize: Kernel) -> PyTree:
-        return fold(self._each_block(lambda start: run_block(summarize, self.block(start))))
+        def of_block(start: int) -> PyTree:
+            with meanwhile(lambda part: prepare(merge_totals, part, part)):
+                return run_block(summarize, self.block(start))
+
+        return run_block(summarize, self.block(0)) if len(self.starts) == 1 else fold(self._each_block(of_block))
 
     def map(self, compute: Kernel, output: np.ndarray | None = None) -> tuple[Any, Any]:
         """Each result goes to its row's own place, in `output` if that is given."""

@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 import jax
@@ -65,7 +65,7 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int
     pending: deque[Future[Result]] = deque()
     try:
         for item, device in zip(items, itertools.cycle(devices)):
-            pending.append(pool.submit(run, item, device))
+            pending.append(pool.submit(copy_context().run, run, item, device))
             if len(pending) > workers:
                 yield pending.popleft().result()
         while pending:
