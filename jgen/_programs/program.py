@@ -15,11 +15,7 @@ from jgen._programs.signature import Signature, signature_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# A program holds up to a few hundred memory maps, and Linux allows a process 65,530.
-MOST_PROGRAMS = 128
-
-_executables = Recent[Signature, Executable](MOST_PROGRAMS)
-_jitted = Recent[Signature, Callable[..., Any]](MOST_PROGRAMS)
+_kept = Recent[tuple[Signature, bool], Any]()
 _next_steps: ContextVar[tuple[Callable[[PyTree], object], ...]] = ContextVar("next_steps", default=())
 
 
@@ -32,27 +28,22 @@ def program(function: Function, static_argnums: int | tuple[int, ...] = ()) -> F
         signature, leaves = signature_of(function, static, arguments, keywords)
         if transforming() or not signature.suits_one_executable():
             # JAX frees what it has compiled for a function when the function goes.
-            return _jitted.get(signature, lambda: jax.jit(signature.flat_function()))(*leaves)
-        executable = _executables.get(signature, lambda: Executable(signature))
-        if not executable.is_ready:
-            _start(executable, leaves)
+            return _kept.get((signature, False), lambda: jax.jit(signature.flat_function()))(*leaves)
+        executable = _kept.get((signature, True), lambda: Executable(signature))
+        if executable.compiled is None:
+            executable.start(leaves)
+            for next_step in reversed(_next_steps.get()):
+                next_step(executable.blank_results())
         return executable(leaves)
 
     vars(run)["static"] = static
     return cast(Function, run)
 
 
-def _start(executable: Executable, leaves: list[Any]) -> None:
-    executable.start(leaves)
-    if executable.was_compiled:
-        for next_step in reversed(_next_steps.get()):
-            next_step(executable.blank_results())
-
-
 def prepare(compiled: Callable[..., Any], *arguments: Any) -> PyTree:
     """Start to compile a `program` for arguments like these, and return zeros that are like its results."""
     signature, leaves = signature_of(vars(compiled)["__wrapped__"], vars(compiled)["static"], arguments, {})
-    executable = _executables.get(signature, lambda: Executable(signature))
+    executable = _kept.get((signature, True), lambda: Executable(signature))
     executable.start(leaves)
     return executable.blank_results()
 
@@ -72,5 +63,4 @@ class meanwhile:
 
 def forget_programs() -> None:
     """Free every program in memory."""
-    _executables.clear()
-    _jitted.clear()
+    _kept.clear()

@@ -4,15 +4,21 @@ import io
 import pickle
 import pkgutil
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax.experimental import serialize_executable
 from jax.stages import Compiled
 from jaxlib import lapack
 
-Stored = tuple[Compiled, Any, list[jax.ShapeDtypeStruct]]
+Serialized = tuple[bytes, Any, Any]
+
+
+class Results(NamedTuple):
+    """The pytree that a program returns, and each leaf's shape, dtype and whether its type is weak."""
+
+    structure: Any
+    forms: tuple[tuple[tuple[int, ...], Any, bool], ...]
 
 
 class _Pickler(pickle.Pickler):
@@ -26,26 +32,27 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-def dump(compiled: Compiled, results: Any, shapes: list[jax.ShapeDtypeStruct]) -> bytes | None:
+def pack(compiled: Compiled, results: Results) -> bytes | None:
     """None for a program that would not come back as it is."""
-    forms = [(result.shape, result.dtype, result.weak_type) for result in shapes]
     try:
         with io.BytesIO() as file:
-            _Pickler(file).dump((serialize_executable.serialize(compiled), results, forms))
+            _Pickler(file).dump((serialize_executable.serialize(compiled), results))
             entry = file.getvalue()
         return entry if pickle.loads(entry)[1] == results else None
     except Exception:
         return None
 
 
-def load(entry: bytes, device: Any) -> Stored | None:
-    """None if JAX refuses the entry, which then costs only a compilation."""
+def unpack(entry: bytes) -> tuple[Serialized, Results] | None:
     try:
-        serialized, results, forms = pickle.loads(entry)
+        serialized, results = pickle.loads(entry)
         if b"lapack_" in serialized[0]:
             # JAX looks LAPACK's routines up when it lowers a call to one, which a loaded program skips.
             lapack.prepare_lapack_call("potrf_ffi", np.dtype(np.float32))
-        compiled = serialize_executable.deserialize_and_load(*serialized, device.client, [device])
     except Exception:
         return None
-    return compiled, results, [jax.ShapeDtypeStruct(shape, dtype, weak_type=weak) for shape, dtype, weak in forms]
+    return serialized, results
+
+
+def load(serialized: Serialized, device: Any) -> Compiled:
+    return serialize_executable.deserialize_and_load(*serialized, device.client, [device])

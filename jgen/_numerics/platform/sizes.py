@@ -15,7 +15,7 @@ _CPU_IN_FLIGHT, _ACCELERATOR_IN_FLIGHT = 2**25, 2**27
 _BLOCKS_IN_MEMORY, _LARGEST_RESIDENT_BLOCK = 48, 2**30
 # In numbers of a program's largest array. Up to the first, optimised code is no quicker. Up to the second, nor
 # is that of the newer code generator in jaxlib 0.10. Each takes about as long again as the rest of the compiler.
-_TINY, _SMALL = 2**10, 2**18
+_TINY, _SMALL = 2**13, 2**18
 
 
 def block_rows(row_cells: int, fixed_cells: int) -> int:
@@ -52,9 +52,9 @@ def compiler_options(cells: int, device: Any) -> dict[str, int | bool]:
     options: dict[str, int | bool] = {}
     if device.platform == "cpu" and cells <= _SMALL:
         if jaxlib.__version__.startswith("0.10."):
-            options["xla_cpu_use_fusion_emitters"] = False
+            options |= {"xla_cpu_use_fusion_emitters": False}
         if cells <= _TINY:
-            options["xla_backend_optimization_level"] = 0
+            options |= {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
     return options
 
 
