@@ -11,7 +11,7 @@ from jgen._families.contract import Keys, Widths
 from jgen._numerics.checks import transforming
 from jgen._numerics.padding import Size, rounded
 
-# Padding and cutting back would double the time of a model this small.
+# So few classes are never padded. With as few columns, padding and cutting back would take longer than the fit.
 _FEW = 4
 
 
@@ -29,14 +29,14 @@ class Shape(NamedTuple):
         return not self.least_columns and self.classes <= _FEW and all((d or 0) <= _FEW for _, d in self.widths)
 
     def rounded_up(self, row_cells: int, model_cells: int) -> "Shape":
-        """Any input that is not elastic fixes the classes too. Two classes have formulas of their own, and stay two."""
+        """Any input that is not elastic fixes the classes too."""
 
         def up(count: int) -> int:
             return rounded(count, row_cells, model_cells)
 
         if self.is_tiny:
             return self
-        classes = up(self.classes) if self.classes > 2 and len(self.elastic) == len(self.widths) else self.classes
+        classes = up(self.classes) if self.classes > _FEW and len(self.elastic) == len(self.widths) else self.classes
         widths = [
             (keys, up(max(d, self.least_columns)) if d and keys in self.elastic else d) for keys, d in self.widths
         ]

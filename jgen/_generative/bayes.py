@@ -12,7 +12,7 @@ from jgen._families.discrete import point_estimate
 from jgen._families.screening import faulty_rows
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import cast_floats
-from jgen._numerics.padding import Size, resized, with_impossible
+from jgen._numerics.padding import Size, resized
 from jgen._numerics.special import log
 from jgen._numerics.statistics import all_finite, as_values
 from jgen._prediction.outputs import Rule
@@ -52,9 +52,10 @@ class BayesRule(Rule):
         return Shape(num_classes, widths, elastic_inputs(self.family, method))
 
     def with_shape(self, shape: Shape) -> "BayesRule":
-        known = resized(self.known, Size(shape.classes, 0))
+        classes = Size(shape.classes, 0)
+        log_prior, known = resized(self.log_prior, classes, axes="k=-inf"), resized(self.known, classes)
         density = resized(self.density, shape.sizes, repeat="k")
-        return changed(self, density=density, log_prior=with_impossible(self.log_prior, shape.classes), known=known)
+        return changed(self, density=density, log_prior=log_prior, known=known)
 
     def checked(self, x: PyTree, scores: Float[Array, "n k"]) -> Float[Array, "n k"]:
         return jnp.where(faulty_rows(self.family, x, fitting=False)[:, None], jnp.nan, scores)

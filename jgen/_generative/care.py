@@ -15,17 +15,17 @@ from jgen._data.diagnosis import FaultPlaces
 from jgen._data.padding import Shape
 from jgen._data.rows.base import Kernel, Rows, kernel
 from jgen._data.rows.workers import one_blas_thread, promptly
-from jgen._families.contract import NEEDS_CARE, Family, Method, by_part
+from jgen._families.contract import NEEDS_CARE, Family, Method, by_part, changed
 from jgen._generative import padding
 from jgen._generative.bayes import BayesRule, ClassPrior, estimate_rule
 from jgen._generative.summary import Summary, summarize_block, summarize_block_quickly
 from jgen._numerics.checks import is_traced, poison, transforming
 from jgen._numerics.control import most_in_batch
-from jgen._numerics.padding import placed
 from jgen._numerics.platform.lapack import is_large_stack
 from jgen._numerics.platform.products import MANY_COLUMNS
 from jgen._numerics.statistics import as_values
 from jgen._numerics.wide import unfoldable
+from jgen._prediction.padding import cut_back
 from jgen._programs import prepare, program
 from jgen.conjugate import Dirichlet
 
@@ -77,7 +77,7 @@ def estimate_once(
                 rule, places = jax.block_until_ready(_estimate(*arguments))
         else:
             rule, places = _estimate(*arguments)
-        rule = rule if shape is None else placed(rule.with_shape(shape))
+        rule = rule if shape is None else cut_back(rule, shape)
     if is_traced(rule.log_prior):
         # So that a failed fit's parameters and gradients are NaN too.
         return replace(rule, density=poison(rule.density, jnp.isnan(rule.log_prior).any())), None
@@ -97,7 +97,11 @@ def _padded_arguments(
         shape = padding.shape_for(family, summary.num_classes, summary.widths, method)
         if shape.elastic and padding.is_plain(summary):
             larger = padding.rounded_up(summary, shape)
-            summary = padding.with_shape(summary, larger, family.padded(summary.statistics, larger.sizes))
+            if larger == shape:
+                # Nothing is copied, but the family may still change the form of its statistics.
+                summary = changed(summary, statistics=family.padded(summary.statistics, shape.sizes))
+                return (family, summary, method, class_prior, quick), None
+            summary = padding.for_estimate(family, summary, larger)
             return (family, summary, method, padding.padded_prior(class_prior, larger.classes), quick), shape
     return (family, summary, method, class_prior, quick), None
 

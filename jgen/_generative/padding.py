@@ -1,5 +1,6 @@
 """Summaries and rules at the few sizes that programs are compiled for."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,15 +14,25 @@ from jgen._generative.summary import Summary
 from jgen._numerics.padding import Size, is_movable, resized
 from jgen._numerics.statistics import is_node
 from jgen._numerics.wide import Wide
+from jgen._programs import copying
 
 
 def shape_for(family: Family, num_classes: int, widths: Widths, method: Method = "mean") -> Shape:
     return Shape(num_classes, widths, elastic_inputs(family, method))
 
 
-def with_shape(summary: Summary, shape: Shape, statistics: PyTree = None) -> Summary:
+@partial(copying, static_argnums=1)
+def with_shape(summary: Summary, shape: Shape) -> Summary:
     """`summary` cut back, or padded with classes that have no rows and columns that were never seen."""
-    statistics = resized(summary.statistics, shape.sizes) if statistics is None else statistics
+    return _holding(summary, shape, resized(summary.statistics, shape.sizes))
+
+
+@partial(copying, static_argnums=2)
+def for_estimate(family: Family, summary: Summary, shape: Shape) -> Summary:
+    return _holding(summary, shape, family.padded(summary.statistics, shape.sizes))
+
+
+def _holding(summary: Summary, shape: Shape, statistics: PyTree) -> Summary:
     class_weights = resized(summary.class_weights, Size(shape.classes, 0))
     return changed(summary, class_weights=class_weights, statistics=statistics, widths=shape.widths)
 

@@ -40,9 +40,9 @@ from jgen._logistic.steps.scaled import Scaled, count_joint
 from jgen._logistic.steps.standard_errors import StandardErrors
 from jgen._numerics.checks import poison, transforming
 from jgen._numerics.errors import ConvergenceWarning, DataError
-from jgen._numerics.padding import placed
 from jgen._numerics.statistics import MOST_CELLS, as_totals
 from jgen._numerics.wide import Wide
+from jgen._prediction.padding import cut_back
 from jgen._programs import meanwhile, prepare, program
 
 # Beyond this width, factorising the covariance costs more than the steps it saves.
@@ -159,7 +159,7 @@ def fit_logistic(
         survey = rows.reduce(survey_of)
     problem, starts = pose(survey, options, data)
     model, info = solve(rows, live, problem, starts, options, data, solvers.to_the_end)
-    return model if larger == shape else LogisticClassifier(placed(model.rule.with_shape(shape))), info
+    return model if larger == shape else LogisticClassifier(cut_back(model.rule, shape)), info
 
 
 def _prepare_fit(rows: Rows, options: LogisticOptions, data: Dataset, survey: DataSurvey) -> None:

@@ -1,8 +1,9 @@
 """`program`: what jgen writes in place of `jax.jit`."""
 
 import functools
-from collections.abc import Callable
-from contextvars import ContextVar
+import itertools
+from collections.abc import Callable, Iterator
+from contextvars import Context, ContextVar
 from typing import Any, TypeVar, cast
 
 import jax
@@ -14,6 +15,8 @@ from jgen._programs.recent import Recent
 from jgen._programs.signature import Signature, signature_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_USES_BEFORE_COMPILING = 64
 
 _kept = Recent[tuple[Signature, bool], Any]()
 _next_steps: ContextVar[tuple[Callable[[PyTree], object], ...]] = ContextVar("next_steps", default=())
@@ -33,11 +36,32 @@ def program(function: Function, static_argnums: int | tuple[int, ...] = ()) -> F
         if executable.compiled is None:
             executable.start(leaves)
             for next_step in reversed(_next_steps.get()):
-                next_step(executable.blank_results())
+                # An empty context, as a step that runs a program must not set itself off again.
+                Context().run(next_step, executable.blank_results())
         return executable(leaves)
 
     vars(run)["static"] = static
     return cast(Function, run)
+
+
+def copying(function: Function, static_argnums: int) -> Function:
+    """A `program` for a function that only copies numbers, and so gives the same bits when it runs in NumPy.
+
+    It does run in NumPy, until it has met the same shapes often enough to repay compiling.
+    """
+    compiled = program(function, static_argnums)
+
+    @functools.wraps(function)
+    def run(*arguments: Any) -> Any:
+        uses = next(_counter(signature_of(function, (static_argnums,), arguments, {})[0]))
+        return (function if uses < _USES_BEFORE_COMPILING else compiled)(*arguments)
+
+    return cast(Function, run)
+
+
+@functools.lru_cache(256)
+def _counter(signature: Signature) -> Iterator[int]:
+    return itertools.count()
 
 
 def prepare(compiled: Callable[..., Any], *arguments: Any) -> PyTree:

@@ -43,7 +43,7 @@ class Signature(NamedTuple):
         """Meshes, several devices and JAX's aids to debugging are left to `jax.jit`."""
         if jax.config.jax_disable_jit or jax.debug_nans.value or jax.debug_infs.value:  # type: ignore[attr-defined]
             return False
-        on_one_device = all(type(sharding) is jax.sharding.SingleDeviceSharding for sharding in self.shardings)
+        on_one_device = not any(len(s.device_set) > 1 or hasattr(s, "mesh") for s in self.shardings)
         return on_one_device and len(self.shardings) <= 1 and jax.sharding.get_abstract_mesh().empty
 
     def device(self) -> Any:

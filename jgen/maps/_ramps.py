@@ -36,6 +36,8 @@ class Ramps(Map):
     def features(self, x: Float[Array, "n d"]) -> Float[Array, "n m"]:
         missing = jnp.isnan(x)
         x = jnp.where(missing, 0, x)
-        steps = (x[:, None] + _REACH) * (self.count / (2 * _REACH)) - np.arange(self.count, dtype=x.dtype)[None, :, None]
+        steps = (x[:, None] + _REACH) * (self.count / (2 * _REACH)) - np.arange(self.count, dtype=x.dtype)[
+            None, :, None
+        ]
         ramps = self.height.astype(x.dtype) * jnp.clip(steps, 0, 1)
         return jnp.concatenate([x, missing.astype(x.dtype), ramps.reshape(len(x), self.count * x.shape[1])], 1)

@@ -10,7 +10,7 @@ from jgen._families.contract import Input, Reader, Widths
 from jgen._families.screening import faulty_rows
 from jgen._numerics.checks import Faults
 from jgen._numerics.entries import Tiles, dot, may_hold_non_finite, values_of
-from jgen._numerics.padding import resized, with_impossible
+from jgen._numerics.padding import resized
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.wide import Real, Wide, difference
 from jgen._prediction.outputs import Rule
@@ -55,4 +55,4 @@ class LinearRule(Rule):
 
     def with_shape(self, shape: Shape) -> "LinearRule":
         centre, weights = resized(self.centre, shape.sizes, axes="d"), resized(self.weights, shape.sizes)
-        return LinearRule(centre, weights, with_impossible(self.offsets, shape.classes))
+        return LinearRule(centre, weights, resized(self.offsets, shape.sizes, axes="k=-inf"))

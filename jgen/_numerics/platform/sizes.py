@@ -15,7 +15,7 @@ _CPU_IN_FLIGHT, _ACCELERATOR_IN_FLIGHT = 2**25, 2**27
 _BLOCKS_IN_MEMORY, _LARGEST_RESIDENT_BLOCK = 48, 2**30
 # In numbers of a program's largest array. Up to the first, optimised code is no quicker. Up to the second, nor
 # is that of the newer code generator in jaxlib 0.10. Each takes about as long again as the rest of the compiler.
-_TINY, _SMALL = 2**13, 2**18
+_TINY, _SMALL = 2**12, 2**18
 
 
 def block_rows(row_cells: int, fixed_cells: int) -> int:
