@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jgen import maps
 from jgen._auto.parts import Part
-from jgen._auto.trying import Trying
+from jgen._auto.shrunk import Shrunk
 from jgen._families.bernoulli import Bernoulli
 from jgen._families.contract import Family, Keys
 from jgen._families.focused import Focused
@@ -16,6 +16,7 @@ from jgen._families.multinomial import Multinomial
 from jgen._families.product import Product
 from jgen._families.tree_augmented import TreeAugmented
 from jgen.maps._ramps import Ramps
+from jgen.maps._standardised import Standardised
 
 # No expert's summary may hold more numbers, since a fit keeps ten of them.
 _MOST_CELLS = 2**23
@@ -24,6 +25,7 @@ _LANDMARKS, _MOST_RAMPS, _MOST_RAMP_FEATURES = 512, 10, 1024
 _RAMP_HEIGHT, _NARROW, _WIDE, _FLOOR = 1.4, 1.25, 1.75, 0.05
 _STRENGTHS = 64.0, 0.25, 1.0, 4.0, 16.0, 256.0, 1024.0, 4096.0, 16384.0
 _ROWS_PER_COMPONENT, _MOST_COMPONENTS = 40, 8
+_CLASS_STRENGTHS, _TAILS, _RIDGE = (16.0, 1.0, 4.0, 64.0, 256.0, 1024.0), (5.0, 2.0, 20.0, 100.0), 1e-4
 _BINS, _MOST_ORDER = 6, 3
 _MANY_ROWS = 2**14
 
@@ -59,7 +61,7 @@ def _kernels(table: dict[Keys, Part], sizes: Sizes, seed: int) -> dict[str, Fami
 
     def kernel(ramps: int, height: float, bandwidth: float, floor: float, seed: int) -> Family:
         features = _joined(table, maps.Chain(maps.NormalScores(), Ramps(ramps, height)), maps.OneHot())
-        discriminant = Trying(Gaussian("tied", strength=1, target="spherical"), strength=_STRENGTHS)
+        discriminant = Shrunk(Gaussian("tied", strength=1, target="spherical"), strength=_STRENGTHS)
         landmarks = maps.Landmarks(_LANDMARKS, bandwidth=bandwidth, seed=seed)
         return Mapped(maps.Chain(features, landmarks), Focused(discriminant, floor))
 
@@ -100,7 +102,9 @@ def _gaussians(part: Part, sizes: Sizes, seed: int) -> dict[str, Family]:
         name, family = "low-rank", Gaussian("low-rank")
     else:
         components = min(_MOST_COMPONENTS, affordable, max(1, sizes.largest_class // _ROWS_PER_COMPONENT))
-        each = Gaussian("full")
+        each = Shrunk(
+            Gaussian("full", strength=1, tail_dof=1, ridge=_RIDGE), strength=_CLASS_STRENGTHS, tail_dof=_TAILS
+        )
         name = "mixture"
         family = Mixture(each, components, rows_per_component=_ROWS_PER_COMPONENT, seed=seed, max_steps=0)
-    return {name: Mapped(maps.NormalScores(fill=True), family) if part.missing else family}
+    return {name: Mapped(Standardised(), family) if part.missing or name == "mixture" else family}

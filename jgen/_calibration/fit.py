@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,12 +15,14 @@ from jgen._calibration.inputs import SharedReader, data_for, shared_form
 from jgen._calibration.model import CalibratedClassifier
 from jgen._calibration.pooling import Pooling
 from jgen._calibration.scoring import HeldOut
+from jgen._calibration.threads import side_by_side
 from jgen._calibration.training import Training, stream_pass
 from jgen._data.dataset import Dataset, labelled
 from jgen._families.contract import Family, Method
 from jgen._generative.incomplete import expected_summary
 from jgen._generative.learning import check_family
 from jgen._generative.pipeline import checked_options, estimate_checked
+from jgen._generative.summary import Summary
 from jgen._generative.validation.folded import Folded
 from jgen._numerics.checks import transforming
 from jgen._prediction.model import Model
@@ -106,17 +109,21 @@ def fit_pool(
     families: dict[str, Family], training: Training, folds: Any, method: Method, class_prior: Any, seed: int
 ) -> CalibratedClassifier:
     held_out = HeldOut(training, folds, scored_rows(training.sample.num_classes), seed)
-    experts, scores = {}, []
-    rests = training.rest([training.learned(family, method) for family in families.values()], method)
-    for name, (family, rest) in zip(families, rests, strict=True):
+
+    def tuned(sized_and_rest: tuple[Family, Summary | None]) -> tuple[Callable[[], Model], np.ndarray]:
+        family, rest = sized_and_rest
         with training.naming_rows():
             data = data_for(family, training.sample)
             folded = Folded(data, held_out.folds, method, rest) if held_out.scored else None
             whole = expected_summary(data, method, rest) if folded is None else folded.whole
-            family, found = held_out.tuned(family, folded)
-        experts[name] = lambda family=family, whole=whole: estimate_checked(family, whole, method, None)
-        scores.append(found)
-    model = pooled(experts, held_out.pooling(scores), held_out.counts, training.sample)
+            family, scores = held_out.tuned(family, folded)
+        return partial(estimate_checked, family, whole, method, None), scores
+
+    learned = side_by_side(partial(training.learned, method=method), list(families.values()))
+    experts, scores = zip(*side_by_side(tuned, training.rest(learned, method)), strict=True)
+    model = pooled(
+        dict(zip(families, experts, strict=True)), held_out.pooling(scores), held_out.counts, training.sample
+    )
     return model if class_prior is None else model.with_class_prior(class_prior)
 
 

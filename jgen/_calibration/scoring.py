@@ -1,5 +1,6 @@
 """An expert's out-of-fold scores on the sample, under the settings that make them best."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -46,7 +47,7 @@ class HeldOut:
         elsewhere = np.bincount(np.delete(self.labels, rows), minlength=len(self.counts)) > 0
         return rows[(elsewhere | unsampled)[self.labels[rows]]]
 
-    def pooling(self, scores: list[np.ndarray]) -> Pooling:
+    def pooling(self, scores: Sequence[np.ndarray]) -> Pooling:
         """The problem for each expert's `scores` of the first folds. A row that an expert cannot score is left out."""
         rows = np.concatenate([np.empty(0, np.intp), *self.scored.values()])[: len(scores[0])]
         return Pooling(scores, self.y[rows], self.weights[rows], self.shares)
