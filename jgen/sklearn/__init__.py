@@ -1,4 +1,4 @@
-"""Estimators that take the place of scikit-learn's, and two that it lacks."""
+"""Estimators that take the place of scikit-learn's, and three that it lacks."""
 
 try:
     import sklearn  # noqa: F401
@@ -7,6 +7,7 @@ except ModuleNotFoundError as error:
         'jgen.sklearn needs scikit-learn. In the checkout of jgen, run: pip install ".[sklearn]"', name=error.name
     ) from error
 
+from jgen.sklearn._auto import AutoClassifier
 from jgen.sklearn._categorical import CategoricalNB
 from jgen.sklearn._counts import BernoulliNB, ComplementNB, MultinomialNB
 from jgen.sklearn._discriminant import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
@@ -16,6 +17,7 @@ from jgen.sklearn._markov import MarkovClassifier
 from jgen.sklearn._mixed import MixedNB
 
 __all__ = [
+    "AutoClassifier",
     "BernoulliNB",
     "CategoricalNB",
     "ComplementNB",

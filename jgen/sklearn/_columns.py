@@ -72,7 +72,8 @@ class MixedColumns(Estimator):
             )
 
     def _named(self, error: DataError) -> DataError:
-        return super()._named(self._encoder.settled().explain(error) if "part" in error.place else error)
+        encoded = "part" in error.place and "_encoder" in vars(self)
+        return super()._named(self._encoder.settled().explain(error) if encoded else error)
 
 
 def _cells(column: np.ndarray) -> Cells:
