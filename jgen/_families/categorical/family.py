@@ -4,66 +4,36 @@ log p(x | c) = Σⱼ log θ_cj[xⱼ]        θ_cj ~ Dirichlet(α + counts of col
 """
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jax.scipy.special import xlogy
+from jaxtyping import Array, Float, Int
 from numpy.typing import ArrayLike
 
 from jgen._families.categorical.codes import column_maxima
-from jgen._families.categorical.counts import LevelCounts, Levels, starts
+from jgen._families.categorical.counts import LevelCounts, RoundedCounts
+from jgen._families.categorical.density import CategoricalDensity, RoundedDensity
+from jgen._families.categorical.layout import Layout, Levels, as_array, as_tuple, in_batches, room_for, starts
 from jgen._families.contract import Density, Family, Input, LeftOut, Method
-from jgen._families.discrete import (
-    LogTable,
-    broadcast_prior,
-    code_faults,
-    draw_outcomes,
-    log_prior_at,
-    no_estimate,
-    point_estimate,
-    updated,
-)
+from jgen._families.discrete import LogTable, broadcast_prior, code_faults, no_estimate
 from jgen._families.left_out import log_share, pseudo_counts, remainder, with_change
 from jgen._numerics.checks import Faults, is_traced, positive
+from jgen._numerics.growing import Growing, Rounded
 from jgen._numerics.members import Members
-from jgen._numerics.platform.kernels import lookup_sum
+from jgen._numerics.special import divide
 from jgen._numerics.wide import widen
-from jgen._registry import register
+from jgen._registry import register, restore
 from jgen.conjugate import Dirichlet
 
 # Beyond this, float32 cannot tell neighbouring codes apart.
 MOST_LEVELS = 2**24
 
 
-@register("jgen.CategoricalDensity")
-class CategoricalDensity(Density):
-    flat_probabilities: Float[Array, "k size"]
-    table: LogTable
-    levels: Levels = eqx.field(static=True)
-
-    @property
-    def probabilities(self) -> list[Float[Array, "k _"]]:
-        """For each column, the probability of each level in each class."""
-        return jnp.split(self.flat_probabilities, starts(self.levels)[1:], axis=1)
-
-    def log_likelihood(self, x: Float[Array, "n d"], *, relative: bool = False) -> Float[Array, "n k"]:
-        cells, known = _cells(x, self.levels)
-        return self.table.total(lambda table: lookup_sum(table, cells, known), relative)
-
-    def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> Int[Array, "n d"]:
-        codes = jnp.zeros((len(labels), len(self.levels)), jnp.int32)
-        for size, columns, cells in _by_size(self.levels):
-            cumulative = jnp.cumsum(self.flat_probabilities[:, cells], 2).reshape(-1, size)
-            rows = labels[:, None] * len(columns) + jnp.arange(len(columns), dtype=jnp.int32)[None]
-            codes = codes.at[:, columns].set(draw_outcomes(jax.random.fold_in(key, size), cumulative, rows))
-        return codes
-
-
 @register("jgen.Categorical")
-class Categorical(Family[LevelCounts, CategoricalDensity]):
+class Categorical(Family[LevelCounts, CategoricalDensity], Growing):
     """Each column holds codes 0, 1, …; −1 and NaN are missing, as is a new level in a prediction.
 
     Arguments:
@@ -108,39 +78,39 @@ class Categorical(Family[LevelCounts, CategoricalDensity]):
     def faults(self, x: Float[Array, "n d"], *, fitting: bool) -> Faults:
         if not fitting:
             return code_faults(x)
-        too_large = x >= jnp.asarray(self._levels(x.shape[1]), x.dtype)[None]
+        too_large = x >= self._layout(x.shape[1]).levels.astype(x.dtype)[None]
         return code_faults(x) | {"a code must be below its column's num_levels": too_large}
 
     def summarize(self, x: Float[Array, "n d"], members: Members) -> LevelCounts:
-        levels = self._levels(x.shape[1])
-        return LevelCounts(widen(members.tally(x, *_cells(x, levels), sum(levels))), levels)
+        layout = self._layout(x.shape[1])
+        return LevelCounts(widen(members.tally(x, *layout.cells(x), layout.size)), self._levels(x.shape[1]))
 
     def estimate(self, statistics: LevelCounts, method: Method) -> tuple[CategoricalDensity, Faults]:
-        flat = jnp.zeros_like(statistics.counts.high)
-        absent = jnp.zeros((len(flat), len(statistics.levels)), bool)
-        for columns, cells, prior, counts in self._groups(statistics):
-            probabilities, missing = point_estimate(prior, counts, method)
-            flat, absent = flat.at[:, cells].set(probabilities), absent.at[:, columns].set(missing)
+        layout, counts = statistics.table_layout, statistics.counts.value
+        columns, filled = layout.places()[0], layout.filled[None]
+        weights = jnp.where(filled, counts + self._pseudo_counts(statistics, method), 0)
+        # A posterior has no mode if any of its pseudo-counts is below 1.
+        totals = layout.totals(jnp.where(weights < 0, jnp.nan, weights) if method == "map" else weights, columns)
+        absent = ~(totals > 0)
+        shares = divide(weights, jnp.where(absent, 0, totals)[:, columns])
+        flat = jnp.where(absent[:, columns], 1 / layout.levels.astype(counts.dtype)[None, columns], shares)
         # A level that no class has seen says nothing, like one beyond the last.
-        unseen = (statistics.counts.high == 0).all(0, keepdims=True) & (flat == 0).any(0, keepdims=True)
-        density = CategoricalDensity(flat, LogTable.of(jnp.where(unseen, 1, flat), method), statistics.levels)
+        unseen = (counts == 0).all(0, keepdims=True) & (flat == 0).any(0, keepdims=True)
+        tables = flat, LogTable.of(jnp.where(unseen, 1, flat), method), statistics.levels
+        density = RoundedDensity(*tables, layout.levels) if isinstance(statistics, Rounded) else CategoricalDensity(*tables)
         return density, {no_estimate(method, "column {column} of {x} in class {label}"): absent}
 
     def log_prior(self, density: CategoricalDensity, anchor: LevelCounts, method: Method) -> Float[Array, ""]:
-        flat, groups = density.flat_probabilities, self._groups(anchor)
-        return jnp.stack([log_prior_at(prior, flat[:, cells], method) for _, cells, prior, _ in groups]).sum()
+        """The mean is the mode of a prior one count stronger."""
+        flat = density.flat_probabilities
+        return jnp.zeros((), flat.dtype) if method == "ml" else xlogy(self._pseudo_counts(anchor, method), flat).sum()
 
     def leave_out(self, density: Density, statistics: LevelCounts, method: Method, rows: LeftOut) -> Array:
-        levels, counts = jnp.array(statistics.levels), statistics.counts.value
-        columns = jnp.repeat(jnp.arange(len(levels)), levels, total_repeat_length=counts.shape[1])
-        codes = jnp.arange(len(columns)) - (jnp.cumsum(levels) - levels)[columns]
-        shape = len(counts), len(levels), max(statistics.levels)
-        pseudo = pseudo_counts(self.alpha, shape, method)[:, columns, codes]
-        cells, known = _cells(rows.x, statistics.levels)
+        layout, counts = statistics.table_layout, statistics.counts.value
+        pseudo, columns = self._pseudo_counts(statistics, method), layout.places()[0]
+        cells, known = layout.cells(rows.x)
         removed, place = known * rows.weights[:, None], (rows.labels[:, None], cells)
-        prior_total, total = (
-            jnp.zeros(shape[:2], a.dtype).at[:, columns].add(a)[rows.labels] for a in (pseudo, counts)
-        )
+        prior_total, total = (layout.totals(table, columns)[rows.labels] for table in (pseudo, counts))
         above, below = log_share(pseudo[place], counts[place], removed), log_share(prior_total, total, removed)
         # A level that only this row shows is new to the fit without it, and counts as missing.
         new = (remainder(counts.sum(0)[cells], removed) == 0) & (pseudo == 0).any(0)[cells] & jnp.isfinite(below)
@@ -149,25 +119,39 @@ class Categorical(Family[LevelCounts, CategoricalDensity]):
 
     def posterior(self, statistics: LevelCounts) -> list[Dirichlet]:
         """For each column, a Dirichlet batched over the classes."""
-        found = {
-            int(column): Dirichlet(updated(prior, counts).concentration[:, i])
-            for columns, _, prior, counts in self._groups(statistics)
-            for i, column in enumerate(columns)
-        }
-        return [found[column] for column in sorted(found)]
+        concentration = self._pseudo_counts(statistics, "mean") + statistics.counts.value
+        return [Dirichlet(part) for part in jnp.split(concentration, starts(statistics.levels)[1:], axis=1)]
 
     def log_evidence(self, statistics: LevelCounts) -> Float[Array, ""]:
-        groups = self._groups(statistics)
-        return jnp.stack([prior.log_sequence_probability(counts).sum() for *_, prior, counts in groups]).sum()
+        alpha, counts = self._pseudo_counts(statistics, "mean"), statistics.counts.value
+        # An outcome that is all but impossible, and never occurs, changes nothing.
+        tiny, total = jnp.finfo(counts.dtype).tiny ** 0.75, jnp.zeros((), counts.dtype)
+        for _, cells, real in in_batches(statistics.levels):
+            prior = Dirichlet(jnp.where(real[None], alpha[:, cells], tiny))
+            total += prior.log_sequence_probability(jnp.where(real[None], counts[:, cells], 0)).sum()
+        return total
 
-    def _groups(self, statistics: LevelCounts) -> Iterator[tuple[np.ndarray, np.ndarray, Dirichlet, Array]]:
-        """Columns with equally many levels, as one batch: their numbers, cells, prior and counts."""
-        levels, counts = np.array(statistics.levels), statistics.counts.value
-        shape = len(counts), len(levels), int(levels.max())
-        alpha = broadcast_prior(self.alpha, shape, "alpha", "classes by columns by levels")
-        for size, columns, cells in _by_size(statistics.levels):
-            pseudo = alpha[:, columns, :size] if self.alpha.ndim else jnp.full((len(counts), *cells.shape), self.alpha)
-            yield columns, cells, Dirichlet(pseudo), counts[:, cells]
+    def can_round(self) -> bool:
+        """A prior for each level needs the exact levels, and a subclass would lose what it has changed."""
+        return type(self) is Categorical and np.shape(self.alpha)[-1:] in ((), (1,))
+
+    def rounded(self) -> "Categorical":
+        if not isinstance(levels := self.num_levels, tuple):
+            return self
+        fields = {"alpha": self.alpha, "num_levels": (), "true_levels": as_array(levels), "room": room_for(levels)}
+        return restore(RoundedCategorical, fields)
+
+    def _pseudo_counts(self, statistics: LevelCounts, method: Method) -> Float[Array, "k size"]:
+        layout, alpha = statistics.table_layout, self.alpha
+        if alpha.ndim:
+            shape = statistics.counts.shape[0], len(layout.levels), max(statistics.levels, default=1)
+            broadcast_prior(alpha, shape, "alpha", "classes by columns by levels")
+            # Indexing spares a table with the most levels for every column.
+            alpha = alpha.reshape((1,) * (3 - alpha.ndim) + alpha.shape).at[:, *layout.places()].get(mode="clip")
+        return pseudo_counts(alpha, statistics.counts.shape, method)
+
+    def _layout(self, width: int) -> Layout:
+        return Layout.of(self._levels(width))
 
     def _levels(self, width: int) -> Levels:
         if self.num_levels is None:
@@ -178,15 +162,19 @@ class Categorical(Family[LevelCounts, CategoricalDensity]):
         return levels
 
 
-def _by_size(levels: Levels) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Each number of levels, the columns that have it, and their cells in the flat table."""
-    for size in sorted(set(levels)):
-        columns = np.flatnonzero(np.array(levels) == size)
-        yield size, columns, np.array(starts(levels))[columns, None] + np.arange(size)
+class RoundedCategorical(Categorical, Rounded):
+    true_levels: Int[Array, " d"]
+    room: int = eqx.field(static=True)
 
+    def kind(self) -> str:
+        return Categorical.__name__
 
-def _cells(x: Float[Array, "n d"], levels: Levels) -> tuple[Int[Array, "n d"], Float[Array, "n d"]]:
-    """Each code's cell in the flat table, and 1 where it has one."""
-    known = (x >= 0) & (x < jnp.asarray(levels, x.dtype)[None])
-    cells = jnp.where(known, x, 0).astype(jnp.int32) + jnp.asarray(starts(levels), jnp.int32)[None]
-    return cells, known.astype(x.dtype)
+    def summarize(self, x: Float[Array, "n d"], members: Members) -> RoundedCounts:
+        counts = members.tally(x, *self._layout(x.shape[1]).cells(x), self.room)
+        return RoundedCounts(widen(counts), (), self.true_levels)
+
+    def exact(self) -> Categorical:
+        return restore(Categorical, {"alpha": self.alpha, "num_levels": as_tuple(self.true_levels)})
+
+    def _layout(self, width: int) -> Layout:
+        return Layout(self.true_levels, self.room)
