@@ -104,6 +104,9 @@ class Wrapper(Family[PyTree, WrappedDensity]):
     def cells(self, width: PyTree[int | None], num_classes: int) -> int:
         return self.family.cells(width, num_classes)
 
+    def keeps_summary(self, statistics: PyTree) -> bool:
+        return self.family.keeps_summary(self.inside(statistics))
+
     def posterior(self, statistics: PyTree) -> PyTree:
         return self.family.posterior(self.inside(statistics))
 

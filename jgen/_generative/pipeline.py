@@ -27,6 +27,7 @@ from jgen._generative.model import Classifier
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative, require, transforming
 from jgen._numerics.errors import DataError, NoEstimateError
+from jgen._numerics.growing import at_rounded_sizes, merged_at_rounded_sizes, rounded_sizes
 from jgen._numerics.learned import Learned, learned_in
 from jgen._numerics.padding import placed
 from jgen._numerics.platform.float64 import precision_of
@@ -37,6 +38,7 @@ from jgen._programs import program
 from jgen.conjugate import Dirichlet
 
 _all_finite = program(all_finite)
+_merge_two = partial(merged_at_rounded_sizes, merge_totals)
 
 
 def summarize(
@@ -89,9 +91,9 @@ def _merged(summaries: list[Summary]) -> Summary:
     if len(summaries) > 1 and not padding.is_tiny(summaries[0]):
         shape = min(map(padding.own_shape, summaries), key=lambda shape: len(shape.elastic))
         if (larger := padding.rounded_up(summaries[0], shape)) != shape:
-            merged = reduce(merge_totals, (padding.with_shape(summary, larger) for summary in summaries))
+            merged = reduce(_merge_two, (padding.with_shape(summary, larger) for summary in summaries))
             return placed(padding.with_shape(merged, shape))
-    return reduce(merge_totals, summaries)
+    return reduce(_merge_two, summaries)
 
 
 def estimate(
@@ -140,6 +142,10 @@ def summarize_data(data: Dataset) -> Summary:
 
 def reduce_data(data: Dataset, summarize: Any) -> Summary:
     """`summarize` is a `summary_kernel`."""
+    return _reduced(data, summarize) if data.on_devices() else at_rounded_sizes(partial(_reduced, data), summarize)
+
+
+def _reduced(data: Dataset, summarize: Any) -> Summary:
     cells, class_cells = data.summary_cells()
     shape = padding.shape_for(data.family, data.num_classes, data.widths)
     if shape.elastic and not shape.is_tiny and rows_padding.may_pad(data):
@@ -170,7 +176,7 @@ def _rows(kind: type, settings: tuple[Any, ...], arrays: PyTree) -> Rows:
 
 
 def check_summary(summary: Summary, data: Dataset | None) -> None:
-    if not _all_finite(padding.padded(summary)):
+    if not _all_finite(rounded_sizes(padding.padded(summary))):
         if data is not None:
             diagnosis.raise_for_entries(data, fitting=True)
         elif np.isnan(summary.class_weights.high).any():
@@ -199,7 +205,8 @@ def classifier_of(
             raise diagnosis.no_weight()
         diagnosis.raise_for_estimate(rule.family, faults)
         raise NoEstimateError(f"A hyperparameter is not finite in {summary.dtype}, or class_prior has no mode.")
-    return _blank_classifier(method, summary.widths).unflatten([rule, summary, class_prior])
+    kept = summary if type(rule.family).keeps_summary(rule.family, summary.statistics) else None
+    return _blank_classifier(method, summary.widths).unflatten([rule, kept, class_prior])
 
 
 @lru_cache(64)

@@ -20,6 +20,7 @@ from jgen._generative.care import with_enough_digits
 from jgen._generative.learning import check_family, learn_stream
 from jgen._generative.pipeline import check_summary, merge
 from jgen._generative.summary import Summary
+from jgen._numerics.growing import at_rounded_sizes
 
 
 def summarize_stream(
@@ -56,7 +57,7 @@ def summarize_stream(
     plan = Batches(family := _learned(family, batches, num_classes, across_hosts), num_classes)
 
     def summarize(data: Dataset) -> Summary:
-        return with_enough_digits(data.family, data.num_classes, partial(reduce, data))
+        return with_enough_digits(data.family, data.num_classes, partial(at_rounded_sizes, partial(reduce, data)))
 
     def reduce(data: Dataset, compute: Kernel) -> Summary:
         if plan.workers == 1:

@@ -4,9 +4,11 @@ Just before a program runs, each `Growing` node of its arguments becomes a `Roun
 whose sizes are data. Its results are made exact again at once. Nothing that a user or a file sees is rounded.
 """
 
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 from jaxtyping import PyTree
 
@@ -15,6 +17,9 @@ from jgen._numerics.padding import placed
 from jgen._numerics.statistics import Statistic
 
 Tree = TypeVar("Tree")
+
+# By the identity of each living module: its rounded form, or None if it has none.
+_kept: dict[int, Any] = {}
 
 
 class Growing:
@@ -35,17 +40,32 @@ def _is_growing(node: object) -> bool:
     return isinstance(node, Growing)
 
 
+def _is_decisive(node: object) -> bool:
+    """A user's own module may look inside the nodes that it holds, so it keeps all of them exact."""
+    return _is_growing(node) or (isinstance(node, eqx.Module) and not type(node).__module__.startswith("jgen."))
+
+
 def _can_round(nodes: list[Any]) -> bool:
-    growing = list(filter(_is_growing, nodes))
-    return bool(growing) and not transforming() and all(type(node).can_round(node) for node in growing)
+    decisive = list(filter(_is_decisive, nodes))
+    return bool(decisive) and not transforming() and all(_is_growing(n) and type(n).can_round(n) for n in decisive)
 
 
 def rounded_sizes(tree: Tree) -> Tree:
     """`tree` itself, unless it has growing nodes and all of them can be rounded."""
-    nodes, structure = jax.tree.flatten(tree, _is_growing)
+    nodes, structure = jax.tree.flatten(tree, _is_decisive)
     if not _can_round(nodes):
         return tree
     return structure.unflatten([type(node).rounded(node) if _is_growing(node) else node for node in nodes])
+
+
+def kept_rounded(module: Tree) -> Tree:
+    """`rounded_sizes`, worked out once for a model that predicts again and again."""
+    if not isinstance(module, eqx.Module):
+        return module
+    if id(module) not in _kept:
+        weakref.finalize(module, _kept.pop, id(module), None)
+        _kept[id(module)] = None if (rounded := rounded_sizes(module)) is module else placed(rounded)
+    return module if (kept := _kept[id(module)]) is None else kept
 
 
 def exact_sizes(tree: Tree) -> Tree:
@@ -69,7 +89,7 @@ def merged_at_rounded_sizes(merge: Callable[[Tree, Tree], Tree], a: Tree, b: Tre
         assert isinstance(mine, Statistic)
         return jax.device_get(mine).resized(tuple(map(max, mine.sizes(), theirs.sizes())))
 
-    (first, structure), (second, other_structure) = (jax.tree.flatten(tree, _is_growing) for tree in (a, b))
+    (first, structure), (second, other_structure) = (jax.tree.flatten(tree, _is_decisive) for tree in (a, b))
     if not _can_round(first + second):
         return merge(a, b)
     a, b = structure.unflatten(map(grown, first, second)), other_structure.unflatten(map(grown, second, first))

@@ -19,6 +19,7 @@ from jgen._data.streams.batches import BatchError, Batches, Group
 from jgen._data.streams.checkpoint import Checkpoint, checksum, rows_checksum
 from jgen._migration.statistics import downgraded, upgraded
 from jgen._numerics.errors import DataError
+from jgen._numerics.growing import merged_at_rounded_sizes, rounded_sizes
 from jgen._numerics.statistics import all_finite
 from jgen._programs import program
 
@@ -34,9 +35,13 @@ class Reached(NamedTuple):
     checksum: int = 0
 
     def plus(self, part: PyTree, group: Group, part_checksum: int) -> "Reached":
-        total = part if self.total is None else fold([self.total, part])
+        total = part if self.total is None else merged_at_rounded_sizes(_merged, self.total, part)
         chained = checksum([np.array(part_checksum, "<u4")], self.checksum)
         return Reached(total, self.blocks + 1, self.rows + count_rows(group), chained)
+
+
+def _merged(total: PyTree, part: PyTree) -> PyTree:
+    return fold([total, part])
 
 
 def count_rows(group: Group) -> int:
@@ -106,7 +111,7 @@ class CheckedPass(NamedTuple):
     def _work(self, group: Group) -> tuple[Any, bool, int]:
         data = dataset_of(group)
         part = self.summarize(data)
-        return part, bool(_all_finite(part)), rows_checksum(data) if self.with_checksum else 0
+        return part, bool(_all_finite(rounded_sizes(part))), rows_checksum(data) if self.with_checksum else 0
 
     def _count_sound(self, group: Group) -> int:
         """How many pieces come before the first that spoils the block."""

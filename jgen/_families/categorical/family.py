@@ -97,7 +97,9 @@ class Categorical(Family[LevelCounts, CategoricalDensity], Growing):
         # A level that no class has seen says nothing, like one beyond the last.
         unseen = (counts == 0).all(0, keepdims=True) & (flat == 0).any(0, keepdims=True)
         tables = flat, LogTable.of(jnp.where(unseen, 1, flat), method), statistics.levels
-        density = RoundedDensity(*tables, layout.levels) if isinstance(statistics, Rounded) else CategoricalDensity(*tables)
+        density = (
+            RoundedDensity(*tables, layout.levels) if isinstance(statistics, Rounded) else CategoricalDensity(*tables)
+        )
         return density, {no_estimate(method, "column {column} of {x} in class {label}"): absent}
 
     def log_prior(self, density: CategoricalDensity, anchor: LevelCounts, method: Method) -> Float[Array, ""]:

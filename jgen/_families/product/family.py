@@ -102,6 +102,9 @@ class Product(Family[Parts, ProductDensity]):
     def cells(self, width: Parts, num_classes: int) -> int:
         return sum(_ask(self.parts, "cells", width, num_classes).values())
 
+    def keeps_summary(self, statistics: Parts) -> bool:
+        return all(_ask(self.parts, "keeps_summary", statistics).values())
+
     def posterior(self, statistics: Parts) -> Parts:
         return _ask(self.parts, "posterior", statistics)
 
