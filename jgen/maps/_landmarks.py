@@ -140,8 +140,9 @@ def _centres(
 def _whitening(landmarks: Float[Array, "m d"], used: Bool[Array, " m"]) -> Float[Array, "m m"]:
     """Along the kernel's eigenvectors the features are nearly uncorrelated, and a repeated landmark gives a zero."""
     values, vectors = eigh(jnp.where(used[:, None] & used[None], kernel(landmarks, landmarks), 0))
-    kept = values > _LEAST_EIGENVALUE * values.max()
-    return jnp.where(used[:, None] & kept[None], vectors * lax.rsqrt(jnp.where(kept, values, 1))[None], 0)[:, ::-1]
+    # This is λ^(−1/2), but fades to 0 at the least eigenvalue, so that rounding cannot switch a direction on or off.
+    factors = divide(jnp.sqrt(jnp.maximum(values - _LEAST_EIGENVALUE * values.max(), 0)), values)
+    return jnp.where(used[:, None], vectors * factors[None], 0)[:, ::-1]
 
 
 def _pilot(

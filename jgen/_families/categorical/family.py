@@ -171,6 +171,9 @@ class RoundedCategorical(Categorical, Rounded):
     def kind(self) -> str:
         return Categorical.__name__
 
+    def cells(self, width: int, num_classes: int) -> int:
+        return num_classes * self.room
+
     def summarize(self, x: Float[Array, "n d"], members: Members) -> RoundedCounts:
         counts = members.tally(x, *self._layout(x.shape[1]).cells(x), self.room)
         return RoundedCounts(widen(counts), (), self.true_levels)

@@ -59,7 +59,7 @@ def starts(levels: Levels) -> list[int]:
 
 
 def in_batches(levels: Levels) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Columns of about equally many levels: their numbers, their cells padded to one length, and which cells are real."""
+    """Columns of about equally many levels: their numbers, their cells padded to one length, and the real ones."""
     sizes, lengths = np.array(levels), np.array([round_up(size) for size in levels])
     for length in np.unique(lengths):
         columns = np.flatnonzero(lengths == length)

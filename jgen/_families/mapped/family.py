@@ -184,4 +184,6 @@ def _sized_for(map: Map | Function, family: Family) -> Family:
     """Codes that a map makes are never all held, so the map must say how large they get."""
     if not isinstance(map, Map) or map.sample_size() or any(is_traced(leaf) for leaf in jax.tree.leaves(map)):
         return family
-    return family if (largest := map.largest_features()) is None else family.sized(largest)
+    if (largest := map.largest_features()) is None and family.inputs() is Input.CODES:
+        raise ValueError(f"{type(map).__name__} cannot say how large its codes get. Pass Categorical(num_levels=...).")
+    return family if largest is None else family.sized(largest)

@@ -27,7 +27,7 @@ _LEAST_GAIN = 1e-2
 _frequent_codes = program(frequent_codes, static_argnums=2)
 
 
-@register("jgen.States")
+@register("jgen.ColumnStates")
 class States(eqx.Module):
     """State s of column j is the code `codes[j, s]`. If the column is `crowded`, its last state is every other code."""
 
@@ -57,7 +57,7 @@ class States(eqx.Module):
         return lax.scan(match, others, (self.codes.T, jnp.arange(size, dtype=jnp.int32)), unroll=4)[0]
 
 
-@register("jgen.Forest")
+@register("jgen.ChowLiuForest")
 class Forest(eqx.Module):
     """Each column's parent, or −1 for a root, and an `order` of the columns in which parents come first."""
 
