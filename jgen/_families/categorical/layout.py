@@ -76,10 +76,12 @@ def room_for(levels: Levels) -> int:
 def with_size(tables: PyTree, size: int, axis: int) -> PyTree:
     """The tables in NumPy, cut back or padded with zeros."""
 
-    def of_table(table: Any) -> np.ndarray:
-        table, kept = np.asarray(table), (slice(None),) * axis + (slice(min(size, table.shape[axis])),)
-        result = np.zeros((*table.shape[:axis], size, *table.shape[axis + 1 :]), table.dtype)
-        result[kept] = table[kept]
+    def of_table(table: Any) -> Any:
+        shape = *table.shape[:axis], size, *table.shape[axis + 1 :]
+        if isinstance(table, jax.ShapeDtypeStruct):
+            return jax.ShapeDtypeStruct(shape, table.dtype)
+        result, kept = np.zeros(shape, table.dtype), (slice(None),) * axis + (slice(min(size, table.shape[axis])),)
+        result[kept] = np.asarray(table)[kept]
         return result
 
     return jax.tree.map(of_table, tables)
