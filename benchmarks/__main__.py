@@ -1,6 +1,7 @@
 """`python -m benchmarks CONFIG...`"""
 
 import argparse
+import os
 import shlex
 import sys
 import time
@@ -39,6 +40,7 @@ def main(arguments: Sequence[str]) -> int:
                 parser.error(f"{each.name} needs an accelerator, but JAX has only the CPU; --toy runs it here")
         machine.restart_without_slow_blas()
         jax.config.update("jax_enable_compilation_cache", False)
+        os.environ["JGEN_CACHE"] = "off"
     runner = Runner(options.out, options.toy, f"{parser.prog} {shlex.join(arguments)}", start + 60 * options.minutes)
     results = [result for each in configs for result in runner.run(each, options.only)]
     return 0 if all(map(is_sound, results)) else 1

@@ -41,15 +41,15 @@ def peak_mb(run: Callable[[], Any]) -> tuple[float, Any]:
     # Freed pages that the allocator still holds would be reused unseen.
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
-    before = _status_mb("VmRSS")
+    before = status_mb("VmRSS")
     result = jax.block_until_ready(run())
-    return max(0.0, _status_mb("VmHWM") - before), result
+    return max(0.0, status_mb("VmHWM") - before), result
 
 
 def can_measure() -> bool:
     return Path("/proc/self/clear_refs").exists() and hasattr(ctypes.CDLL(None), "malloc_trim")
 
 
-def _status_mb(field: str) -> float:
+def status_mb(field: str) -> float:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6

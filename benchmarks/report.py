@@ -30,7 +30,7 @@ are held to the target. |
 | NumPy | A tuned baseline of matrix products and `bincount`, with no input checks. |
 | limit | The longer of two times: moving input and output once at the measured copy bandwidth, and the least \
 arithmetic at the measured matrix rate. For logistic regression, one gradient. |
-| first call | Tracing and compilation included, with JAX's caches empty. |
+| first call | Tracing and compilation included, with every cache empty. |
 | peak MB | The rise in resident memory during a call, less its result. Closed-form rows are held to 300 MB plus \
 three copies of the model. |
 | Error | The largest error in a probability, against float64 formulas that share no code with jgen, on up to 512 \

@@ -19,6 +19,7 @@ from benchmarks import machine, tables
 from benchmarks.case import Case, Figures, Skip
 from benchmarks.config import Config, Row
 from benchmarks.measure import Result, measure, with_figures
+from jgen._programs import forget_programs
 
 
 @dataclass
@@ -83,6 +84,7 @@ class Runner:
         built = row.build()
         if isinstance(built, Case) and not self.toy:
             jax.clear_caches()
+            forget_programs()
             gc.collect()
         result, figures = measure(row, built, self.ceilings) if isinstance(built, Case) else ({}, built)
         return result if figures is None else with_figures(result, figures) | self._plot(row, figures)
