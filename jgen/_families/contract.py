@@ -39,7 +39,7 @@ class Input(enum.Enum):
     CODES = "a dense matrix whose largest codes size the family"
     COUNTS = "a dense matrix, or `Tiles` of a sparse one"
     ADDENDS = "like COUNTS, but a sparse cell may be split over several entries"
-    FEATURES = "MEASUREMENTS if dense, ADDENDS if sparse"
+    FEATURES = "MEASUREMENTS if dense, COUNTS if sparse"
     SEQUENCES = "a matrix padded with −1, or `Tiles` of unequal sequences"
 
 

@@ -21,6 +21,7 @@ from jgen._generative.bayes import BayesRule, ClassPrior, estimate_rule
 from jgen._generative.summary import Summary, summarize_block, summarize_block_quickly
 from jgen._numerics.checks import is_traced, poison, transforming
 from jgen._numerics.control import most_in_batch
+from jgen._numerics.growing import at_rounded_sizes, rounded_sizes
 from jgen._numerics.platform.lapack import is_large_stack
 from jgen._numerics.platform.products import MANY_COLUMNS
 from jgen._numerics.statistics import as_values
@@ -38,7 +39,9 @@ def with_enough_digits(family: Family, num_classes: int, reduce: Callable[[Kerne
     """`reduce` runs a kernel over the rows: once, or a second time if the quick summary needs care."""
     if not transforming():
         summary = reduce(summary_kernel(family, num_classes, quick=True))
-        if type(family).quick(family) is family or not promptly(needs_care(family, padding.padded(summary))):
+        if type(family).quick(family) is family or not promptly(
+            needs_care(*rounded_sizes((family, padding.padded(summary))))
+        ):
             return summary
     return reduce(summary_kernel(family, num_classes, quick=False))
 
@@ -74,9 +77,9 @@ def estimate_once(
         arrays = jax.tree.leaves(summary.statistics)
         if any(array.size >= MANY_COLUMNS**2 and is_large_stack(array) for array in arrays):
             with one_blas_thread():
-                rule, places = jax.block_until_ready(_estimate(*arguments))
+                rule, places = jax.block_until_ready(at_rounded_sizes(_estimate, *arguments))
         else:
-            rule, places = _estimate(*arguments)
+            rule, places = at_rounded_sizes(_estimate, *arguments)
         rule = rule if shape is None else cut_back(rule, shape)
     if is_traced(rule.log_prior):
         # So that a failed fit's parameters and gradients are NaN too.
@@ -86,7 +89,7 @@ def estimate_once(
 
 def prepare_estimate(family: Family, blank: Summary, method: Method, class_prior: ClassPrior) -> None:
     """Start to compile the quick estimate of a summary like `blank`."""
-    prepare(_estimate, *_padded_arguments(family, blank, method, class_prior, True)[0])
+    prepare(_estimate, *rounded_sizes(_padded_arguments(family, blank, method, class_prior, True)[0]))
 
 
 def _padded_arguments(

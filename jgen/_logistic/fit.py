@@ -10,13 +10,13 @@ from __future__ import annotations
 
 import warnings
 from functools import partial
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import scipy.sparse
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from numpy.typing import ArrayLike
@@ -44,6 +44,9 @@ from jgen._numerics.statistics import MOST_CELLS, as_totals
 from jgen._numerics.wide import Wide
 from jgen._prediction.padding import cut_back
 from jgen._programs import meanwhile, prepare, program
+
+if TYPE_CHECKING:
+    import scipy.sparse
 
 # Beyond this width, factorising the covariance costs more than the steps it saves.
 _MOST_WHITENED_COLUMNS = 1024

@@ -18,6 +18,7 @@ from jgen._data.rows.workers import one_blas_thread
 from jgen._numerics.checks import is_traced, transforming
 from jgen._numerics.control import surely_false
 from jgen._numerics.errors import DataError
+from jgen._numerics.growing import kept_rounded
 from jgen._numerics.platform.float64 import in_float64, precision_of
 from jgen._numerics.wide import unfoldable
 from jgen._prediction import outputs
@@ -68,6 +69,7 @@ def _evaluate(model: "Model", output: Output, x: PyTree, rule: PyTree, incomplet
         elif incomplete and unskipped_parts(data.reader):
             values, failed = _by_pattern(data, rows, kernel(output, _marginal(rule)))
         else:
+            rule = kept_rounded(rule)
             padded = padded_values(rule, getattr(model, "method", "mean"), output, data, num_classes, cells)
             values, failed = padded or rows.map(kernel(output, rule))
             # Complete rows never pay for compiling the marginals.

@@ -26,6 +26,7 @@ from jgen._generative.padding import padded
 from jgen._generative.pipeline import check_summary, merge, training_data
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative
+from jgen._numerics.growing import rounded_sizes
 from jgen._numerics.statistics import all_finite
 from jgen._programs import program
 from jgen.sklearn import _labels
@@ -169,7 +170,7 @@ def merged(earlier: Summary | None, data: Dataset) -> Summary:
     draft = Draft(data)
     summary = draft.summary if earlier is None else merge(earlier, draft.summary)
     # A small batch would spend most of its time waiting, so both questions share one program.
-    if not promptly(_is_sound(data.reader, padded(draft.summary), padded(summary))):
+    if not promptly(_is_sound(*rounded_sizes((data.reader, padded(draft.summary), padded(summary))))):
         summary = draft.refine() if earlier is None else merge(earlier, draft.refine())
         check_summary(summary, data)
     return summary

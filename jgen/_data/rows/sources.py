@@ -1,5 +1,6 @@
 """The user's `x`, checked for shape and ready to be cut into blocks."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jaxtyping import DTypeLike
 
 from jgen._data.rows.staging import TILE_WIDTH, Packed, Uncast, aligned, joined, padded, tile_capacity
@@ -155,7 +155,9 @@ class Ragged:
         return replace(self, width=width)
 
     @cached_property
-    def matrix(self) -> scipy.sparse.csr_array:
+    def matrix(self) -> Any:
+        import scipy.sparse
+
         return scipy.sparse.csr_array((self.values, self.columns, self.starts), (len(self), self.width))
 
     def whole(self, dtype: np.dtype) -> Packed:
@@ -203,7 +205,7 @@ def read(inputs: Any, x: Any, *, whole_cells: bool = False, part: tuple[str, ...
             raise DataError(f"{{x}} must be a dict with the keys {list(inputs)}, but it {found}.", place)
         return {name: read(kind, x[name], whole_cells=whole_cells, part=(*part, name)) for name, kind in inputs.items()}
     if not isinstance(x, np.ndarray | jax.Array):
-        if scipy.sparse.issparse(x):
+        if is_sparse(x):
             return _sparse(inputs, x, whole_cells, place)
         if inputs is Input.SEQUENCES and isinstance(x, list | tuple):
             return _sequences(x, place)
@@ -217,6 +219,11 @@ def read(inputs: Any, x: Any, *, whole_cells: bool = False, part: tuple[str, ...
             place,
         )
     return Dense(array, inputs)
+
+
+def is_sparse(x: object) -> bool:
+    """Whoever made a sparse matrix has imported SciPy's module, which takes as long as a small fit."""
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(x)
 
 
 def numbers(x: Any, name: str, place: dict[str, Any] | None = None) -> Any:
@@ -246,7 +253,7 @@ def _sparse(kind: Input, x: Any, whole_cells: bool, place: dict[str, Any]) -> Ra
     if x.ndim != 2 or x.shape[1] == 0:
         raise DataError(f"{{x}} must be a matrix of rows by columns, but its shape is {x.shape}.", place)
     matrix = x.tocsr()
-    if (whole_cells or kind is Input.COUNTS) and not matrix.has_canonical_format:
+    if (whole_cells or kind is not Input.ADDENDS) and not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     return Ragged(numbers(matrix.data, "{x}", place), matrix.indices, matrix.indptr, matrix.shape[1])

@@ -15,7 +15,7 @@ from jgen._numerics.wide import Wide, take_rows
 
 TILE_WIDTH = 8
 _ALIGNMENT = 64
-_MANY_TILES = 2**15
+_FEW_TILES, _MANY_TILES = 2**12, 2**15
 
 
 @jax.tree_util.register_dataclass
@@ -103,4 +103,4 @@ def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 def tile_capacity(tiles: int) -> int:
     """Room for `tiles`. Padding costs a large block more than another compilation would."""
-    return round_up(max(tiles, 64), bits=4 if tiles > _MANY_TILES else 2)
+    return round_up(max(tiles, 64), bits=4 if tiles > _MANY_TILES else 2 if tiles > _FEW_TILES else 1)

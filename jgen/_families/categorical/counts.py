@@ -57,7 +57,9 @@ class LevelCounts(Statistic, Growing):
     def take_levels(self, columns: Int[Array, " d"], codes: Sequence[Int[Array, " _"]]) -> "LevelCounts":
         """These `columns`, with these `codes` of each. The code −1 is a level that was never seen."""
         sizes = tuple(map(len, codes))
-        return self._taken(columns[np.repeat(range(len(sizes)), sizes)], jnp.concatenate(codes), sizes)
+        return self._taken(
+            columns[np.repeat(range(len(sizes)), sizes)], codes[0].__array_namespace__().concatenate(codes), sizes
+        )
 
     def _taken(self, columns: Array | np.ndarray, codes: Array | np.ndarray, sizes: Levels) -> "LevelCounts":
         xp = codes.__array_namespace__()

@@ -156,7 +156,7 @@ class ScaledMoments(Statistic):
     def take_columns(self, columns: Int[Array, " d"]) -> "ScaledMoments":
         scale, unresolved = take((self.scale, self.unresolved), columns, 0)
         moments = self.moments.take_columns(columns)
-        return ScaledMoments(moments, jnp.where(scale == 0, 1, scale), self.rounding, unresolved)
+        return ScaledMoments(moments, scale + (scale == 0).astype(scale.dtype), self.rounding, unresolved)
 
     @program
     def by_column(self) -> ColumnFigures:

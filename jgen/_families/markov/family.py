@@ -276,6 +276,6 @@ def take_symbols(statistics: dict[str, Wide], axes: Sequence[Int[Array, " states
                 table = take(table, axes[axis], axis + 1)
             tables.append(table.reshape(classes, -1, table.shape[-1]))
             start += states**length
-        return jnp.concatenate(tables, 1)
+        return tables[0].__array_namespace__().concatenate(tables, 1)
 
     return jax.tree.map(of_steps, statistics)
