@@ -1,6 +1,7 @@
 """Gaussians on wide rows: many classes in little memory, few-shot gradients, and sparse rows."""
 
 import time
+from functools import partial
 from typing import Any
 
 import jax
@@ -53,7 +54,8 @@ def episode(shots: int, columns: int, classes: int) -> Case:
             return -model.predict_log_proba(queries)[jnp.arange(len(wanted)), wanted].mean()
 
         step = jax.jit(jax.grad(loss, (0, 1)))
-        return Side(name, lambda: step(support, queries), np.concatenate)
+        run = partial(step, support, queries)
+        return Side(name, run, np.concatenate, prepare=lambda: jax.block_until_ready(run()))
 
     return Case(
         ours=[side("FewShotGaussian", jgen.FewShotGaussian(_STRENGTH))],

@@ -55,8 +55,8 @@ class Gaussian(Family[ScaledMoments, Any]):
       `"spherical"` is the mean variance times I, for columns in one unit, such as embeddings.
     - `tail_dof`: score and sample each class as a Student-t with these degrees of freedom, whose shape matrix is
       the estimated covariance. Under `"diag"` each column is a Student-t of its own.
-    - `prior_means`: a guess at each class's mean, [k, d], such as an embedding of its name. It counts as
-      `mean_strength` rows of its class, 1 unless given.
+    - `prior_means`: a guess at each class's mean, [k, d], such as an embedding of its name.
+    - `mean_strength`: how many rows of its class each guess counts as, 1 unless given.
     - `prior`: a whole `NormalInverseWishart`, in place of the default.
     - `shrinkage` s, `shrinkage_target` t, `ridge` r: replace the estimate C with
       (1 − s) C + (s t + r) I, where t defaults to C's mean variance. These depend on the units.
