@@ -55,7 +55,8 @@ def rounded_sizes(tree: Tree) -> Tree:
     nodes, structure = jax.tree.flatten(tree, _is_decisive)
     if not _can_round(nodes):
         return tree
-    return structure.unflatten([type(node).rounded(node) if _is_growing(node) else node for node in nodes])
+    exact = [_is_growing(node) and not isinstance(node, Rounded) for node in nodes]
+    return structure.unflatten([type(n).rounded(n) if rounds else n for n, rounds in zip(nodes, exact, strict=True)])
 
 
 def kept_rounded(module: Tree) -> Tree:

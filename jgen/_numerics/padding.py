@@ -47,7 +47,7 @@ def is_movable(array: Any) -> bool:
 
 
 def resized(tree: Tree, size: PyTree[Size], *, repeat: str = "", axes: str = "k d") -> Tree:
-    """`tree` cut or padded to `size`, in NumPy unless it is traced. The axes in `repeat` grow by copies of their last."""
+    """`tree` cut or padded to `size`, in NumPy unless it is traced. The axes in `repeat` repeat their last."""
     node: Any = tree
     if type(node) is dict:
         sizes = size if type(size) is dict else dict.fromkeys(node, size)
