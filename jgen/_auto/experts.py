@@ -27,7 +27,7 @@ _STRENGTHS = 64.0, 0.25, 1.0, 4.0, 16.0, 256.0, 1024.0, 4096.0, 16384.0
 _ROWS_PER_COMPONENT, _MOST_COMPONENTS = 40, 8
 _CLASS_STRENGTHS, _TAILS, _RIDGE = (16.0, 1.0, 4.0, 64.0, 256.0, 1024.0), (5.0, 2.0, 20.0, 100.0), 1e-4
 _BINS, _MOST_ORDER = 6, 3
-_MANY_ROWS = 2**14
+_FEW_ROWS, _MANY_ROWS = 2**10, 2**14
 
 
 class Sizes(NamedTuple):
@@ -39,14 +39,14 @@ class Sizes(NamedTuple):
 
 
 def experts_for(parts: dict[Keys, Part], sizes: Sizes, seed: int) -> dict[str, Family]:
-    """Each expert by its name."""
-    table = {keys: part for keys, part in parts.items() if not part.sparse and part.kind != "sequences"}
-    experts = _kernels(table, sizes, seed) | _tree(table, sizes) if table else {}
+    """Each expert by its name. Where held-out rows cannot choose among them, the first is kept."""
+    experts = {}
     for keys, part in parts.items():
         for name, family in _of_one_part(part, sizes, seed).items():
             named = f"{name} of {keys[0]}" if keys and keys[0] != part.kind else name
             experts[named] = Product({keys[0]: family}) if keys else family
-    return experts
+    table = {keys: part for keys, part in parts.items() if not part.sparse and part.kind != "sequences"}
+    return experts | _tree(table, sizes) | _kernels(table, sizes, seed) if table else experts
 
 
 def _joined(table: dict[Keys, Part], of_numbers: maps.Map, of_categories: maps.Map) -> maps.Map:
@@ -65,12 +65,11 @@ def _kernels(table: dict[Keys, Part], sizes: Sizes, seed: int) -> dict[str, Fami
         landmarks = maps.Landmarks(_LANDMARKS, bandwidth=bandwidth, seed=seed)
         return Mapped(maps.Chain(features, landmarks), Focused(discriminant, floor))
 
-    # With few rows, ramps of no height cost less than compiling a second set of programs would.
-    unused = ramps if sizes.rows <= _MANY_ROWS else 0
-    return {
-        "kernel": kernel(ramps, _RAMP_HEIGHT, _NARROW, 1, seed),
-        "boundary kernel": kernel(unused, 0, _WIDE, _FLOOR, seed ^ 1),
-    }
+    experts = {"kernel": kernel(ramps, _RAMP_HEIGHT, _NARROW, 1, seed)}
+    if sizes.rows >= _FEW_ROWS and numbers <= _MANY_COLUMNS:
+        # Ramps of no height let it share the first one's compiled programs, which pays unless rows are many.
+        experts["boundary kernel"] = kernel(ramps if sizes.rows <= _MANY_ROWS else 0, 0, _WIDE, _FLOOR, seed ^ 1)
+    return experts
 
 
 def _tree(table: dict[Keys, Part], sizes: Sizes) -> dict[str, Family]:

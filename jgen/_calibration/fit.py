@@ -121,17 +121,17 @@ def fit_pool(
 
     learned = side_by_side(partial(training.learned, method=method), list(families.values()))
     experts, scores = zip(*side_by_side(tuned, training.rest(learned, method)), strict=True)
-    model = pooled(
-        dict(zip(families, experts, strict=True)), held_out.pooling(scores), held_out.counts, training.sample
-    )
+    makers = dict(zip(families, experts, strict=True))
+    model = pooled(makers, held_out.pooling(scores), held_out.counts, training.sample, held_out.sharpening())
     return model if class_prior is None else model.with_class_prior(class_prior)
 
 
 def pooled(
-    experts: Mapping[str, Callable[[], Model]], pooling: Pooling, counts: np.ndarray, data: Dataset
+    experts: Mapping[str, Callable[[], Model]], pooling: Pooling, counts: np.ndarray, data: Dataset, gain: float = 1
 ) -> CalibratedClassifier:
-    """The model of the `experts` that are worth having. The others are never made."""
+    """The model of the `experts` that are worth having. The others are never made. `gain` scales the weights."""
     pool, used, worth = pooling.select()
+    pool = pool._replace(weights=gain * pool.weights)
     names = tuple(name for name, kept in zip(experts, used, strict=True) if kept)
     with np.errstate(divide="ignore", invalid="ignore"):
         log_prior, log_loss = np.log(counts / counts.sum()), np.divide(pool.loss, pooling.rows)

@@ -17,6 +17,7 @@ from jgen._prediction import outputs
 
 # Settings are compared on as many folds as hold this many rows.
 _ROWS_FOR_SETTINGS = 1500
+_ROWS_TO_TRUST = 50
 
 
 class HeldOut:
@@ -28,6 +29,7 @@ class HeldOut:
         self.labels = self.y.astype(np.intp) if self.y.ndim == 1 else self.y.argmax(1)
         self.counts = class_totals(self.y, self.weights, sample.num_classes)
         self.shares, self.dtype = self.counts / self.counts.sum(), sample.dtype
+        self.rows_per_sampled = training.num_weighted / sample.num_rows
         self.folds: Folds = {}
         if np.ndim(folds):
             check_fold_names(np.asarray(folds), training.num_rows)
@@ -41,6 +43,18 @@ class HeldOut:
         step = -(-sample.num_rows // most_rows)
         scored = {name: self._answerable(rows, unsampled)[::step] for name, rows in self.folds.items()}
         self.scored: Folds = {name: rows for name, rows in scored.items() if len(rows)}
+
+    def sharpening(self) -> float:
+        """What the weights gain when each class has all its rows, and not just those outside a fold.
+
+        A new row varies about the mean of c others by 1 + 1/c. This matters for many classes of few rows.
+        """
+        if not self.scored:
+            return 1.0
+        rows, sizes = len(self.labels), np.bincount(self.labels)[self.labels] * self.rows_per_sampled
+        whole = np.mean(1 + 1 / sizes)
+        outside = np.mean(1 + 1 / np.maximum(sizes * (1 - 1 / len(self.folds)), 1))
+        return float(outside / whole) ** (rows / (rows + _ROWS_TO_TRUST))
 
     def _answerable(self, rows: Int[np.ndarray, " n"], unsampled: np.ndarray) -> Int[np.ndarray, " _"]:
         """A row says nothing about a model that has never seen its class."""

@@ -20,6 +20,7 @@ from jgen._data.dataset import Dataset
 from jgen._data.rows.base import kernel, run_block
 from jgen._families.contract import Family, Method
 from jgen._generative.bayes import BayesRule, ClassPrior, estimate_rule
+from jgen._generative.learning import learned_from
 from jgen._generative.pipeline import checked_options, estimate_checked, training_data
 from jgen._generative.summary import Summary, summarize_block
 from jgen._generative.validation.folded import Folded, Folds, needs_em, read_folds
@@ -101,6 +102,7 @@ def cross_validate(
         raise ValueError("cross_validate needs at least one family.")
     data = with_whole_cells(training_data(candidates[0], x, y, weights, num_classes), x)
     class_prior = checked_options(method, class_prior, data.num_classes)
+    candidates = [learned_from(each, data) for each in candidates]
     grid, members, single = _stack(candidates, data.reader), read_folds(folds, data), not isinstance(families, Sequence)
     if needs_em(data):
         return _by_refitting(grid, len(candidates), data, members, method, class_prior, single)
