@@ -94,7 +94,7 @@ def _check_rows(count: int) -> None:
     if count > _MOST_ROWS:
         raise ValueError(
             f"FewShotGaussian holds up to {_MOST_ROWS:,} rows, counting each batch's padding. "
-            'For more, use Gaussian("tied").'
+            'For more, or for a stream, use Gaussian("tied").'
         )
 
 

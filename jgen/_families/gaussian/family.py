@@ -111,17 +111,11 @@ class Gaussian(Family[ScaledMoments, Any]):
             self.rank = settings.checked_rank(rank)
         elif rank is not None:
             raise ValueError(f'rank has no effect under {covariance!r}. It is for Gaussian("low-rank").')
-        if prior is not None and not isinstance(prior, NormalInverseWishart):
-            raise TypeError(f"prior must be a jgen.conjugate.NormalInverseWishart, not {type(prior).__name__}.")
-        for name, value in {"strength": strength, "target": target, "prior_means": prior_means}.items():
-            if prior is not None and value is not None:
-                raise ValueError(f"Pass {name} or prior, not both: a whole prior has its own {name}.")
+        settings.check_together(prior, strength=strength, target=target, prior_means=prior_means)
+        settings.check_needs("mean_strength", mean_strength, "prior_means", prior_means)
+        settings.check_needs("shrinkage_target", shrinkage_target, "shrinkage", shrinkage)
         if prior is not None and _LAYOUTS[covariance] == "tied":
             prior = with_one_covariance(prior)
-        if prior_means is None and mean_strength is not None:
-            raise ValueError("mean_strength has no effect without prior_means.")
-        if shrinkage is None and shrinkage_target is not None:
-            raise ValueError("shrinkage_target has no effect without shrinkage.")
         self.covariance, self.prior, self.ddof = covariance, prior, non_negative(ddof, "ddof")
         self.strength = None if strength is None else positive(strength, "strength")
         self.shrinkage = None if shrinkage is None else fraction(shrinkage, "shrinkage")

@@ -1,4 +1,4 @@
-"""What held-out scores may choose for a Gaussian: its tails, and its prior's strength and target."""
+"""A Gaussian's settings: their checks, and the values that held-out scores may choose from."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal, get_args
@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from jgen._numerics.checks import non_negative, positive
+from jgen.conjugate import NormalInverseWishart
 
 Target = Literal["diag", "spherical"]
 
@@ -15,6 +16,19 @@ TAILS = 5.0, 2.0, 20.0, 100.0, 1000.0
 MEAN_STRENGTHS = 1.0, 0.25, 0.5, 2.0, 4.0
 STRENGTHS = None, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0
 """None is the strength that the default prior chooses for itself."""
+
+
+def check_together(prior: object, **of_default_prior: object) -> None:
+    if prior is not None and not isinstance(prior, NormalInverseWishart):
+        raise TypeError(f"prior must be a jgen.conjugate.NormalInverseWishart, not {type(prior).__name__}.")
+    for name, value in of_default_prior.items():
+        if prior is not None and value is not None:
+            raise ValueError(f"Pass {name} or prior, not both: a whole prior has its own {name}.")
+
+
+def check_needs(name: str, value: object, needed_name: str, needed: object) -> None:
+    if value is not None and needed is None:
+        raise ValueError(f"{name} has no effect without {needed_name}.")
 
 
 def checked_rank(rank: Any) -> int:
