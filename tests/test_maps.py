@@ -109,7 +109,7 @@ def test_a_kernel_on_numbers_and_categories_finds_their_interaction(tmp_path):
     model = jgen.fit(KERNEL, x, Y)
     found, complete = np.asarray(model.predict_proba(x)), ~np.isnan(x["numbers"][:, 0] + x["codes"][:, 0])
     assert (found.argmax(1) == Y)[complete].mean() > 0.95
-    factors = np.asarray(model.family.map.maps[1].scaling.factors)
+    factors = np.diag(model.family.map.maps[1].scaling.stretch)
     assert factors[16] > 2 * factors[17:].max()
 
     jgen.save(tmp_path / "model.jgen", pickle.loads(pickle.dumps(model)))
@@ -171,3 +171,11 @@ def test_a_chain_takes_functions_and_names_the_row_that_they_fail_on():
 def test_bad_arguments_are_named(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+@pytest.mark.exhaustive
+def test_very_wide_rows_are_stretched_along_their_columns():
+    x = np.pad(X, ((0, 0), (0, 1021)))
+    landmarks = jgen.learn(jgen.Mapped(maps.Landmarks(32), DIAG), x, X[:, 2] > 0).map
+    factors = np.asarray(landmarks.scaling.factors)
+    assert landmarks.scaling.stretch is None and factors[2] > 2 * np.delete(factors, 2).max()

@@ -15,10 +15,11 @@ _FAR = 1e4
 
 @register("jgen.maps.Scaling")
 class Scaling(eqx.Module):
-    """(x − `centre`) × `factors`, with a missing cell at the centre."""
+    """(x − `centre`) × `factors`, times any matrix `stretch`. A missing cell is at the centre."""
 
     centre: Wide
     factors: Float[Array, " d"]
+    stretch: Float[Array, "d d"] | None = None
 
     @staticmethod
     def of(x: Real, shares: Float[Array, " n"]) -> "Scaling":
@@ -37,10 +38,11 @@ class Scaling(eqx.Module):
 
     def __call__(self, x: Real) -> Float[Array, "n d"]:
         gaps = jnp.where(jnp.isnan(leading(x)), 0, difference(x, self.centre[None]))
-        return jnp.clip(gaps * self.factors[None], -_FAR, _FAR)
+        rows = jnp.clip(gaps * self.factors[None], -_FAR, _FAR)
+        return rows if self.stretch is None else matmul(rows, self.stretch)
 
     def times(self, factors: Float[Array, "..."]) -> "Scaling":
-        return Scaling(self.centre, self.factors * factors)
+        return Scaling(self.centre, self.factors * factors, self.stretch)
 
 
 def squared_distances(a: Float[Array, "n d"], b: Float[Array, "m d"]) -> Float[Array, "n m"]:

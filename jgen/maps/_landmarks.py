@@ -1,7 +1,7 @@
 """Kernel landmarks by Nyström's method (Williams and Seeger, 2001): k(x, L) K(L, L)^(−1/2), for landmarks L.
 
-Guided by the labels, a pilot regression on fewer landmarks comes first. Columns are stretched by the size of its slopes
-along them (after Radhakrishnan and others, 2024), and landmarks are drawn more often where it errs.
+Guided by the labels, a pilot regression on fewer landmarks comes first. Rows are stretched in the directions in which
+it is steep (after Radhakrishnan and others, 2024), and landmarks are drawn more often where it errs.
 """
 
 from functools import partial
@@ -37,6 +37,8 @@ _PILOT_RIDGE = 0.1
 # With this many rows for each column, the pilot's slopes are half trusted.
 _ROWS_TO_TRUST = 30
 _LEAST_ERROR = 0.01
+# Wider rows are stretched only along their columns.
+_MOST_MIXED_COLUMNS = 1024
 
 
 @register("jgen.maps.Landmarks")
@@ -51,7 +53,7 @@ class Landmarks(Map):
 
     - `count`: the most landmarks, and so features.
     - `bandwidth`: how far the kernel reaches.
-    - `guided`: let the labels stretch the columns that tell the classes apart, and draw landmarks to where they meet.
+    - `guided`: let the labels stretch the directions that part the classes, and draw landmarks to where they meet.
     - `seed`: of the choice of landmarks.
 
     >>> import jgen
@@ -93,7 +95,7 @@ class Landmarks(Map):
         used = int(np.clip(np.count_nonzero(np.asarray(members.weights)) // 2, 1, self.count))
         width = min(self.count, round_up(max(used, _LEAST_WIDTH)))
         bandwidth = np.asarray(self.bandwidth, members.weights.dtype)
-        found = _chosen(self.guided, x, members, np.arange(width) < used, bandwidth, key, self.seed)
+        found = _chosen(self.guided, x, members, *jax.device_put((np.arange(width) < used, bandwidth)), key, self.seed)
         return changed(self, scaling=found[0], landmarks=found[1], whitening=found[2])
 
     def features(self, x: Real) -> Float[Array, "n m"]:
@@ -118,9 +120,9 @@ def _chosen(
     scaling, appeal = Scaling.of(x, shares).times(1 / bandwidth), shares
     if guided:
         rows, few = scaling(x), used[:_PILOT_LANDMARKS]
-        stretch, errors = _pilot(rows, shares, members.targets(), _centres(rows, appeal, few, luck), few)
-        spread = bandwidth * jnp.sqrt((shares[:, None] * (rows * stretch[None]) ** 2).sum())
-        scaling, appeal = scaling.times(divide(stretch, spread)), shares * (errors + _LEAST_ERROR)
+        slopes, errors = _pilot(rows, shares, members.targets(), _centres(rows, appeal, few, luck), few)
+        scaling, appeal = _stretched(scaling, slopes, shares), shares * (errors + _LEAST_ERROR)
+        scaling = scaling.times(divide(1, bandwidth * jnp.sqrt((shares[:, None] * scaling(x) ** 2).sum())))
     landmarks = _centres(scaling(x), appeal, used, luck)
     return scaling, landmarks, _whitening(landmarks, used)
 
@@ -151,17 +153,28 @@ def _pilot(
     targets: Float[Array, "n k"],
     landmarks: Float[Array, "m d"],
     used: Bool[Array, " m"],
-) -> tuple[Float[Array, " d"], Float[Array, " n"]]:
-    """By a kernel ridge regression of the classes: how much to stretch each column, and each row's squared error."""
+) -> tuple[Float[Array, "n d"], Float[Array, " n"]]:
+    """By a kernel ridge regression of the classes: the gradient of each row's own score, and its squared error."""
     similarities, whitening = kernel(rows, landmarks), _whitening(landmarks, used)
     features, targets = (a - matmul(shares, a)[None] for a in (matmul(similarities, whitening), targets))
     effective_rows = divide(1, (shares**2).sum())
     inverse = invert_lower(cholesky(add_diagonal(gram(features, shares), divide(_PILOT_RIDGE, effective_rows))))
     solution = matmul(inverse.T, matmul(inverse, matmul(features.T, shares[:, None] * targets)))
     errors = ((matmul(features, solution) - targets) ** 2).sum(1)
-    # The slope of each row's score for its own class, along each column.
     pulls = similarities * matmul(targets, matmul(whitening, solution).T)
-    slopes = matmul(shares, (matmul(pulls, landmarks) - pulls.sum(1, keepdims=True) * rows) ** 2)
-    columns = (matmul(shares, rows**2) > 0).sum(dtype=rows.dtype)
-    trust = divide(effective_rows, effective_rows + _ROWS_TO_TRUST * columns)
-    return jnp.where(slopes.max() > 0, divide(slopes, slopes.max()), 1) ** (trust / 2), errors
+    return matmul(pulls, landmarks) - pulls.sum(1, keepdims=True) * rows, errors
+
+
+def _stretched(scaling: Scaling, slopes: Float[Array, "n d"], shares: Float[Array, " n"]) -> Scaling:
+    """By a power of the slopes' mean outer product, which is drawn halfway to its diagonal. Few rows stretch little."""
+    columns = (scaling.factors > 0).sum(dtype=shares.dtype)
+    trust = 1 / (1 + _ROWS_TO_TRUST * columns * (shares**2).sum())
+
+    def power(values: Array) -> Array:
+        return jnp.where(values.max() > 0, divide(jnp.maximum(values, 0), values.max()), 1) ** (trust / 2)
+
+    squares = matmul(shares, slopes**2)
+    if len(squares) > _MOST_MIXED_COLUMNS:
+        return scaling.times(power(squares))
+    values, vectors = eigh(add_diagonal(gram(slopes, shares), squares))
+    return Scaling(scaling.centre, scaling.factors, matmul(vectors * power(values)[None], vectors.T))
