@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 from jgen import maps
+from jgen._auto.densified import Densified
 from jgen._auto.parts import Part
 from jgen._auto.shrunk import Shrunk
 from jgen._families.bernoulli import Bernoulli
+from jgen._families.categorical import Categorical
 from jgen._families.contract import Family, Keys
 from jgen._families.focused import Focused
 from jgen._families.gaussian import Gaussian
@@ -15,19 +17,23 @@ from jgen._families.mixture import Mixture
 from jgen._families.multinomial import Multinomial
 from jgen._families.product import Product
 from jgen._families.tree_augmented import TreeAugmented
+from jgen._numerics.platform.sizes import round_up
 from jgen.maps._ramps import Ramps
 from jgen.maps._standardised import Standardised
 
-# No expert's summary may hold more numbers, since a fit keeps ten of them.
+# The numbers that an expert's summary may hold, since a fit keeps ten of them.
 _MOST_CELLS = 2**23
-_MANY_COLUMNS, _MOST_CORRELATED = 256, 2048
-_LANDMARKS, _MOST_RAMPS, _MOST_RAMP_FEATURES = 512, 10, 1024
-_RAMP_HEIGHT, _NARROW, _WIDE, _FLOOR = 1.4, 1.25, 1.75, 0.05
-_STRENGTHS = 64.0, 0.25, 1.0, 4.0, 16.0, 256.0, 1024.0, 4096.0, 16384.0
-_ROWS_PER_COMPONENT, _MOST_COMPONENTS = 40, 8
-_CLASS_STRENGTHS, _TAILS, _RIDGE = (16.0, 1.0, 4.0, 64.0, 256.0, 1024.0), (5.0, 2.0, 20.0, 100.0), 1e-4
-_BINS, _MOST_ORDER = 6, 3
-_FEW_ROWS, _MANY_ROWS = 2**10, 2**14
+_FEW_ROWS, _MANY_ROWS, _MANY_COLUMNS, _MOST_CORRELATED = 2**10, 2**14, 256, 2048
+
+_FEWEST_LANDMARKS, _MOST_LANDMARKS = 512, 2048
+_MOST_RAMPS, _MOST_RAMP_FEATURES, _RAMP_HEIGHT = 10, 1024, 1.4
+_NARROW, _WIDE, _FLOOR = 1.25, 1.75, 0.05
+_KERNEL_STRENGTHS = 64.0, 0.25, 1.0, 4.0, 16.0, 256.0, 1024.0, 4096.0, 16384.0
+
+_ROWS_PER_COMPONENT, _MOST_COMPONENTS, _RIDGE = 40, 8, 1e-4
+_COMPONENT_STRENGTHS, _TAILS = (16.0, 1.0, 4.0, 64.0, 256.0, 1024.0), (5.0, 2.0, 20.0, 100.0)
+
+_BINS, _FEW_LEVELS, _TREE_LEVELS, _KERNEL_LEVELS, _MOST_ORDER = 6, 8, 32, 64, 3
 
 
 class Sizes(NamedTuple):
@@ -40,13 +46,19 @@ class Sizes(NamedTuple):
 
 def experts_for(parts: dict[Keys, Part], sizes: Sizes, seed: int) -> dict[str, Family]:
     """Each expert by its name. Where held-out rows cannot choose among them, the first is kept."""
-    experts = {}
+    table = {keys: part for keys, part in parts.items() if _is_tabular(part)}
+    jointly = _tree(table, sizes) | _kernels(table, sizes, seed) if table else {}
+    experts: dict[str, Family] = {}
     for keys, part in parts.items():
-        for name, family in _of_one_part(part, sizes, seed).items():
+        for name, family in _of_one_part(part, sizes, "tree-augmented" in jointly, seed).items():
             named = f"{name} of {keys[0]}" if keys and keys[0] != part.kind else name
             experts[named] = Product({keys[0]: family}) if keys else family
-    table = {keys: part for keys, part in parts.items() if not part.sparse and part.kind != "sequences"}
-    return experts | _tree(table, sizes) | _kernels(table, sizes, seed) if table else experts
+    sparse = any(part.sparse for part in table.values())
+    return experts | {name: Densified(family) if sparse else family for name, family in jointly.items()}
+
+
+def _is_tabular(part: Part) -> bool:
+    return part.kind != "sequences" and (not part.sparse or part.width <= _MANY_COLUMNS)
 
 
 def _joined(table: dict[Keys, Part], of_numbers: maps.Map, of_categories: maps.Map) -> maps.Map:
@@ -58,11 +70,12 @@ def _kernels(table: dict[Keys, Part], sizes: Sizes, seed: int) -> dict[str, Fami
     """Linear discriminants of kernel features: one that follows thresholds, and one for smooth boundaries."""
     numbers = sum(part.columns for part in table.values() if part.kind != "categories")
     ramps = min(_MOST_RAMPS, _MOST_RAMP_FEATURES // max(1, numbers)) if numbers <= _MANY_COLUMNS else 0
+    count = min(max(_FEWEST_LANDMARKS, round_up(sizes.classes)), _MOST_LANDMARKS)
 
     def kernel(ramps: int, height: float, bandwidth: float, floor: float, seed: int) -> Family:
-        features = _joined(table, maps.Chain(maps.NormalScores(), Ramps(ramps, height)), maps.OneHot())
-        discriminant = Shrunk(Gaussian("tied", strength=1, target="spherical"), strength=_STRENGTHS)
-        landmarks = maps.Landmarks(_LANDMARKS, bandwidth=bandwidth, seed=seed)
+        features = _joined(table, maps.Chain(maps.NormalScores(), Ramps(ramps, height)), maps.OneHot(_KERNEL_LEVELS))
+        discriminant = Shrunk(Gaussian("tied", strength=1, target="spherical"), strength=_KERNEL_STRENGTHS)
+        landmarks = maps.Landmarks(count, bandwidth=bandwidth, seed=seed)
         return Mapped(maps.Chain(features, landmarks), Focused(discriminant, floor))
 
     experts = {"kernel": kernel(ramps, _RAMP_HEIGHT, _NARROW, 1, seed)}
@@ -73,37 +86,44 @@ def _kernels(table: dict[Keys, Part], sizes: Sizes, seed: int) -> dict[str, Fami
 
 
 def _tree(table: dict[Keys, Part], sizes: Sizes) -> dict[str, Family]:
-    if sum(part.columns for part in table.values()) > _MANY_COLUMNS:
+    columns = sum(part.columns for part in table.values())
+    affordable = [n for n in (_TREE_LEVELS, _FEW_LEVELS) if sizes.classes * columns * n * n <= _MOST_CELLS]
+    if columns > _MANY_COLUMNS or not affordable:
         return {}
-    return {"tree-augmented": Mapped(_joined(table, maps.Bins(_BINS), maps.Codes()), TreeAugmented())}
+    codes = _joined(table, maps.Bins(_BINS), maps.Codes())
+    return {"tree-augmented": Mapped(codes, TreeAugmented(most_levels=affordable[0]))}
 
 
-def _of_one_part(part: Part, sizes: Sizes, seed: int) -> dict[str, Family]:
+def _of_one_part(part: Part, sizes: Sizes, has_tree: bool, seed: int) -> dict[str, Family]:
     if part.kind == "sequences":
-        orders = [
-            order for order in range(1, _MOST_ORDER + 1) if sizes.classes * part.symbols ** (order + 1) <= _MOST_CELLS
-        ]
+        orders = [n for n in range(1, _MOST_ORDER + 1) if sizes.classes * part.symbols ** (n + 1) <= _MOST_CELLS]
         return {f"Markov order {order}": Markov(part.symbols, order) for order in [0, *orders]}
-    if part.sparse:
-        return {"Bernoulli": Bernoulli()} | ({} if part.negative else {"multinomial": Multinomial()})
     if part.kind == "categories":
-        return {}
-    counts: dict[str, Family] = {"multinomial": Multinomial()} if part.kind == "counts" else {}
-    return counts | _gaussians(part, sizes, seed)
+        # The other experts see only a column's commonest levels.
+        needed = part.symbols > _KERNEL_LEVELS or not has_tree
+        affordable = sizes.classes * part.columns * part.symbols <= _MOST_CELLS
+        return {"naive Bayes": Categorical()} if needed and affordable else {}
+    counts: dict[str, Family] = {"multinomial": Multinomial()} if part.kind == "counts" and not part.negative else {}
+    return counts | ({"Bernoulli": Bernoulli()} if part.sparse else _gaussian(part, sizes, seed))
 
 
-def _gaussians(part: Part, sizes: Sizes, seed: int) -> dict[str, Family]:
+def _gaussian(part: Part, sizes: Sizes, seed: int) -> dict[str, Family]:
+    """The richest model of how the columns vary together that their number allows."""
     affordable = _MOST_CELLS // (sizes.classes * max(1, part.columns) ** 2)
-    family: Family
-    if part.columns > _MOST_CORRELATED:
-        name, family = "Student-t naive Bayes", Gaussian("diag")
-    elif part.columns > _MANY_COLUMNS or not affordable:
-        name, family = "low-rank", Gaussian("low-rank")
-    else:
-        components = min(_MOST_COMPONENTS, affordable, max(1, sizes.largest_class // _ROWS_PER_COMPONENT))
-        each = Shrunk(
-            Gaussian("full", strength=1, tail_dof=1, ridge=_RIDGE), strength=_CLASS_STRENGTHS, tail_dof=_TAILS
+    if affordable and part.columns <= _MANY_COLUMNS:
+        each = Gaussian("full", strength=1, tail_dof=1, ridge=_RIDGE)
+        mixture = Mixture(
+            Shrunk(each, strength=_COMPONENT_STRENGTHS, tail_dof=_TAILS),
+            min(_MOST_COMPONENTS, affordable, max(1, sizes.largest_class // _ROWS_PER_COMPONENT)),
+            rows_per_component=_ROWS_PER_COMPONENT,
+            seed=seed,
+            max_steps=0,
         )
-        name = "mixture"
-        family = Mixture(each, components, rows_per_component=_ROWS_PER_COMPONENT, seed=seed, max_steps=0)
-    return {name: Mapped(Standardised(), family) if part.missing or name == "mixture" else family}
+        return {"mixture": Mapped(Standardised(), mixture)}
+    if part.columns > _MOST_CORRELATED:
+        return {"diagonal": Gaussian("diag")}
+    name, family = "low-rank", Gaussian("low-rank")
+    if family.cells(part.columns, sizes.classes) > 4 * _MOST_CELLS:
+        name, family = "tied", Gaussian("tied")
+    # The columns of an embedding share a unit, which is worth keeping unless that would take EM.
+    return {name: Mapped(Standardised(), family) if part.missing else family}

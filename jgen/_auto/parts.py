@@ -18,10 +18,11 @@ Kinds = Kind | Mapping[str, Kind] | None
 
 
 class Part(NamedTuple):
-    """`columns` counts those that vary. A sequence has none, and `symbols` instead."""
+    """Of the `width` columns, `columns` vary. Codes and sequences take up to `symbols` values."""
 
     kind: Kind
     sparse: bool
+    width: int
     columns: int
     symbols: int
     missing: bool
@@ -81,8 +82,7 @@ class Alphabets:
                 if data.weights is not None:
                     lengths = source.row_cells if isinstance(source, Dense) else np.diff(source.starts)
                     symbols = symbols.ravel()[np.repeat(fetch(data.weights) > 0, lengths)]
-                largest = np.max(symbols, initial=0, where=np.isfinite(symbols))
-                self.sizes[keys] = max(self.sizes.get(keys, 1), int(largest) + 1)
+                self.sizes[keys] = max(self.sizes.get(keys, 1), _count_symbols(symbols))
         return data
 
 
@@ -97,10 +97,15 @@ def described(sample: Dataset, kinds: dict[Keys, Kind], alphabets: Alphabets) ->
             columns = np.count_nonzero(((values != values[:1]) & ~(missing & missing[:1])).any(0))
         else:
             columns = len(np.unique(source.columns))  # type: ignore[arg-type]
-        symbols = alphabets.sizes.get(keys, 0)
-        return Part(kinds[keys], sparse, int(columns), symbols, bool(missing.any()), bool((values < 0).any()))
+        symbols = _count_symbols(values) if kinds[keys] == "categories" else alphabets.sizes.get(keys, 0)
+        negative = bool((values < 0).any())
+        return Part(kinds[keys], sparse, source.width or 0, int(columns), symbols, bool(missing.any()), negative)
 
     return {keys: describe(keys, source) for keys, source in by_part(sample.reader, sample.x)}
+
+
+def _count_symbols(codes: np.ndarray) -> int:
+    return int(np.max(codes, initial=0, where=np.isfinite(codes))) + 1
 
 
 def _values(source: Source) -> np.ndarray:

@@ -51,8 +51,8 @@ def test_a_seed_fixes_the_result_and_a_stream_gives_the_same(model):
 
 def test_sparse_rows_and_sequences_need_no_kinds():
     x, y, truth = flags(2000)
-    words = jgen.fit_auto(scipy.sparse.csr_array(x), y)
-    assert np.abs(words.predict_proba(scipy.sparse.csr_array(x)) - truth).mean() < 0.02
+    words = scipy.sparse.csr_array(np.pad(x, [(0, 0), (0, 300)]))
+    assert np.abs(jgen.fit_auto(words, y).predict_proba(words) - truth).mean() < 0.02
     assert kinds_of([[0, 1], [1]], None) == {(): "sequences"}
     assert kinds_of({"a": [[0, 1]], "counts": [[1]]}, None) == {("a",): "numbers", ("counts",): "counts"}
 
@@ -64,17 +64,21 @@ def parts_of(x):
 
 def test_the_choice_ignores_constant_columns_and_the_order_of_columns():
     x = np.random.default_rng(0).normal(size=(5, 256))
-    assert parts_of(x) == parts_of(np.c_[np.ones(5), x[:, ::-1]])
+    chosen = [experts_for(parts_of(each), Sizes(5000, 2, 2500), 0) for each in (x, np.c_[np.ones(5), x[:, ::-1]])]
+    assert jax.tree.structure(chosen[0]) == jax.tree.structure(chosen[1])
+    assert chosen[0].keys() != experts_for(parts_of(np.c_[x, x[:, 0]]), Sizes(5000, 2, 2500), 0).keys()
 
 
 @pytest.mark.parametrize(
     ("part", "classes", "expected"),
     [
-        (Part("numbers", False, 20, 0, False, True), 3, {"kernel", "boundary kernel", "tree-augmented", "mixture"}),
-        (Part("numbers", False, 768, 0, False, True), 1000, {"kernel", "low-rank"}),
-        (Part("numbers", False, 20_000, 0, False, True), 2, {"kernel", "Student-t naive Bayes"}),
-        (Part("counts", True, 50_000, 0, False, False), 20, {"Bernoulli", "multinomial"}),
-        (Part("sequences", False, 0, 50_000, False, False), 20, {"Markov order 0"}),
+        (Part("numbers", False, 20, 20, 0, False, True), 3, {"kernel", "boundary kernel", "tree-augmented", "mixture"}),
+        (Part("numbers", False, 768, 768, 0, False, True), 1000, {"kernel", "low-rank"}),
+        (Part("numbers", False, 20_000, 20_000, 0, False, True), 2, {"kernel", "diagonal"}),
+        (Part("numbers", False, 768, 768, 0, False, True), 5000, {"kernel", "tied"}),
+        (Part("categories", False, 300, 300, 4, False, True), 2, {"kernel", "boundary kernel", "naive Bayes"}),
+        (Part("counts", True, 50_000, 9000, 0, False, False), 20, {"Bernoulli", "multinomial"}),
+        (Part("sequences", False, 0, 0, 50_000, False, False), 20, {"Markov order 0"}),
     ],
 )
 def test_no_expert_is_chosen_that_the_sizes_would_make_huge(part, classes, expected):
@@ -107,6 +111,13 @@ def test_a_focused_family_gives_the_same_odds_where_its_own_is_exact():
     )
     assert abs(focused.density.probabilities - plain.density.probabilities).max() > 0.05
     np.testing.assert_allclose(focused.predict_proba(x), plain.predict_proba(x), atol=1e-5)
+
+
+@pytest.mark.exhaustive
+def test_a_narrow_sparse_matrix_is_a_table():
+    x = np.random.default_rng(0).normal(size=(200, 2)).astype(np.float32)
+    y, sparse = (x.prod(1) > 0).astype(int), scipy.sparse.csr_array(x)
+    assert log_loss(jgen.fit_auto(sparse[:128], y[:128]), sparse[128:], y[128:]) < 0.3
 
 
 @pytest.mark.exhaustive
