@@ -198,3 +198,11 @@ def test_too_few_steps_warn_and_none_do_not():
         jgen.fit(jgen.Mixture(jgen.Gaussian("diag"), 2, max_steps=1), X, Y)
     with warnings.catch_warnings(action="error"):
         jgen.fit(jgen.Mixture(jgen.Gaussian("diag"), 2, max_steps=0), X, Y)
+
+
+@exhaustive
+def test_sparse_numbers_give_the_model_that_dense_ones_give():
+    family, x = jgen.learn(DIAG, X, Y), np.where(abs(X) < 0.3, 0, X)
+    close(
+        jgen.fit(family, scipy.sparse.csr_array(x), Y).predict_proba(x), jgen.fit(family, x, Y).predict_proba(x), 1e-3
+    )

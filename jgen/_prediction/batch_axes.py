@@ -20,7 +20,8 @@ def as_matrices(widths: Widths, x: PyTree) -> tuple[PyTree, Shape | None]:
     """`x` with one axis of rows, and the axes that it had, or None if it had just that one."""
     if getattr(x, "ndim", None) == 2:
         return x, None
-    expected, found = dict(widths), {}
+    expected = dict(widths)
+    found: dict[Keys, Shape | None] = {}
 
     def flattened(part: Any, keys: Keys) -> Any:
         if isinstance(part, Mapping):

@@ -65,7 +65,7 @@ class AutoClassifier(MixedColumns):
         """
         with self._all_or_nothing():
             for name in ("_encoder", "kinds_"):
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
             x = self._read_table(X, reset=True) if self._is_table(X) else self._read(X, reset=True)
             batch = self._labelled(x, y, sample_weight)
             options: dict[str, Any] = {

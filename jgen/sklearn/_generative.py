@@ -17,7 +17,7 @@ from sklearn.utils.metaestimators import available_if
 from jgen._calibration.fit import fit_calibrated
 from jgen._data.dataset import Dataset
 from jgen._data.rows.workers import promptly
-from jgen._families.contract import Family, Method
+from jgen._families.contract import Method
 from jgen._generative import scores
 from jgen._generative.care import needs_care
 from jgen._generative.fit import Draft, fit_draft
@@ -110,7 +110,7 @@ class Generative(Estimator):
         return self._state.model
 
     @fitted
-    def _log_prior(self) -> Float[Array, " k"]:
+    def _log_prior(self) -> Float[np.ndarray, " k"]:
         return (self._state.calibrated or self._generative).rule.log_prior
 
     @abc.abstractmethod
@@ -125,7 +125,7 @@ class Generative(Estimator):
         return recipe
 
     def _fit(self, recipe: Recipe, batch: LabelledRows) -> State:
-        draft = Draft.ahead_of(self._data(recipe, batch), recipe.family, recipe.methods[0], recipe.class_prior)
+        draft = Draft.ahead_of(self._data(recipe, batch), recipe.family, recipe.methods[0], recipe.class_prior)  # type: ignore[arg-type]
         recipe = self._adjusted(recipe, draft.summary)
         model = recipe.follow(fit_draft, draft)
         return State(model, model.summary, recipe)
@@ -177,7 +177,7 @@ def merged(earlier: Summary | None, data: Dataset) -> Summary:
 
 
 @program
-def _is_sound(family: Family, added: Summary, whole: Summary) -> Bool[Array, ""]:
+def _is_sound(family: Any, added: Summary, whole: Summary) -> Bool[Array, ""]:
     return all_finite(whole) & ~needs_care(family, added)
 
 

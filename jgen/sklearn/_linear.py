@@ -33,7 +33,7 @@ class _Assignable:
     def __get__(self, estimator: Linear | None, owner: type | None = None) -> Any:
         if estimator is None:
             return self
-        return vars(estimator).setdefault(self.name, np.array(estimator._linear[_NAMES.index(self.name)]))
+        return estimator.__dict__.setdefault(self.name, np.array(estimator._linear[_NAMES.index(self.name)]))
 
 
 class Linear(Estimator):
@@ -65,7 +65,7 @@ class Linear(Estimator):
         with super()._all_or_nothing():
             yield
             for name in _NAMES:
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
 
     def _is_assigned(self) -> bool:
         if not vars(self).keys() & set(_NAMES):

@@ -28,11 +28,13 @@ def test_sparse_rows_give_what_fit_auto_gives(x64):
 @pytest.mark.exhaustive
 def test_a_frame_is_read_by_its_kinds_and_matched_by_name():
     colour = RNG.integers(2, size=len(Y))
-    frame = pd.DataFrame({"colour": np.array(["red", "blue"])[colour], "size": 6.0 * (colour ^ Y) + RNG.normal(size=120)})
+    frame = pd.DataFrame(
+        {"colour": np.array(["red", "blue"])[colour], "size": 6.0 * (colour ^ Y) + RNG.normal(size=120)}
+    )
     model = pickle.loads(pickle.dumps(AutoClassifier().fit(frame, NAMES)))
     assert model.kinds_ == {"colour": "category", "size": "number"}
     # Neither column alone says anything of the class.
     assert model.score(frame[["size", "colour"]], NAMES) > 0.95
     assert_allclose(model.predict_proba(frame.assign(colour="green")).sum(1), 1)
-    with pytest.raises(ValueError, match="row 0, column 'size'"):
+    with pytest.raises(ValueError, match="Column 'size' holds 'inf' in row 0"):
         model.predict(frame.assign(size=np.inf))
