@@ -82,31 +82,36 @@ def _rounded(node: PyTree) -> Any:
     return Wide(high.astype(jnp.float32), lax.stop_gradient(node.high - high + node.low).astype(jnp.float32))
 
 
-def _bind(step: Step, leaves: Sequence[Any]) -> list[Array]:
+def _bind(step: Step, leaves: Sequence[Any], types: tuple[Any, ...] | None = None) -> list[Array]:
+    """Given the `types` of its results, a step is traced only if it is lowered, which most derivatives never are."""
     # Jitted, so that one trace serves both for the shapes and for lowering.
-    return _primitive.bind(*leaves, step=jax.jit(step, static_argnums=0))
+    return _primitive.bind(*leaves, step=jax.jit(step, static_argnums=0), types=types)
 
 
 @_primitive.def_impl
-def _run(*leaves: Array, step: Step) -> list[Array]:
+def _run(*leaves: Array, step: Step, types: Any) -> list[Array]:
     with jax.enable_x64(True):
         return step(True, *leaves)
 
 
 @_primitive.def_abstract_eval
-def _result_types(*types: Any, step: Step) -> list[Any]:
+def _result_types(*given: Any, step: Step, types: tuple[Any, ...] | None) -> list[Any]:
+    if types is not None:
+        return list(types)
     with jax.enable_x64(True):
-        return jax.make_jaxpr(partial(step, True))(*types).out_avals
+        return jax.make_jaxpr(partial(step, True))(*given).out_avals
 
 
-def _lower(context: Any, *leaves: Any, step: Step, has_float64: bool) -> Any:
+def _lower(context: Any, *leaves: Any, step: Step, types: Any, has_float64: bool) -> Any:
     # An export for several platforms hands each function an index whose type follows the flag, which must then stay.
     x64 = jax.enable_x64.value or not context.dim_var_values
     with jax.enable_x64(x64):
         return mlir.lower_fun(partial(step, has_float64 and x64))(context, *leaves)
 
 
-def _batch(leaves: Sequence[Array], axes: Sequence[int | None], *, step: Step) -> tuple[list[Array], list[int]]:
+def _batch(
+    leaves: Sequence[Array], axes: Sequence[int | None], *, step: Step, types: Any
+) -> tuple[list[Array], list[int]]:
     mapped = [axis is not None for axis in axes]
     shared, stacks = _split(
         [leaf if axis is None else jnp.moveaxis(leaf, axis, 0) for leaf, axis in zip(leaves, axes, strict=True)], mapped
@@ -134,20 +139,24 @@ def _with_some(step: Step, flag: bool, fixed: Sequence[Array], free: Sequence[bo
     return call
 
 
-def _jvp(leaves: Sequence[Array], tangents: Sequence[Any], *, step: Step) -> tuple[list[Array], list[Any]]:
-    results, free = _primitive.bind(*leaves, step=step), [type(tangent) is not ad.Zero for tangent in tangents]
+def _jvp(leaves: Sequence[Array], tangents: Sequence[Any], *, step: Step, types: Any) -> tuple[list[Array], list[Any]]:
+    results, free = (
+        _primitive.bind(*leaves, step=step, types=types),
+        [type(tangent) is not ad.Zero for tangent in tangents],
+    )
     smooth = [jnp.issubdtype(result.dtype, jnp.floating) for result in results]
 
     def derivative(flag: bool, *both: Array) -> list[Array]:
         fixed, varied = _split(both[: len(free)], free)
         return _split(jax.jvp(_with_some(step, flag, fixed, free), varied, list(both[len(free) :]))[1], smooth)[1]
 
-    changes = iter(_bind(derivative, [*leaves, *_split(tangents, free)[1]]))
+    moving = tuple(jax.typeof(result).to_tangent_aval() for result in _split(results, smooth)[1])
+    changes = iter(_bind(derivative, [*leaves, *_split(tangents, free)[1]], moving))
     pairs = zip(results, smooth, strict=True)
     return results, [next(changes) if moves else ad.Zero(jax.typeof(r).to_tangent_aval()) for r, moves in pairs]
 
 
-def _transpose(cotangents: Sequence[Any], *leaves: Any, step: Step) -> list[Any]:
+def _transpose(cotangents: Sequence[Any], *leaves: Any, step: Step, types: Any) -> list[Any]:
     free, given = list(map(ad.is_undefined_primal, leaves)), [type(part) is not ad.Zero for part in cotangents]
     fixed, unknown = _split(leaves, free)
 
@@ -156,7 +165,7 @@ def _transpose(cotangents: Sequence[Any], *leaves: Any, step: Step) -> list[Any]
         zeros = [ad.zeros_like_aval(leaf.aval) for leaf in unknown]
         return list(jax.vjp(lambda *varied: _split(linear(*varied), given)[1], *zeros)[1](list(both[len(fixed) :])))
 
-    found = iter(_bind(pull_back, [*fixed, *_split(cotangents, given)[1]]))
+    found = iter(_bind(pull_back, [*fixed, *_split(cotangents, given)[1]], tuple(leaf.aval for leaf in unknown)))
     return [next(found) if is_free else None for is_free in free]
 
 
