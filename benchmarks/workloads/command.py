@@ -43,7 +43,7 @@ def _help(repeats: int) -> Figures:
 
 def _repeated_fit(repeats: int) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
-        command = [*JGEN, "fit", "sklearn:iris", "--label", "target", "-o", Path(folder, "iris.jgen")]
+        command = [*JGEN, "fit", "sklearn:iris", "--label", "target", "--model", "qda", "-o", Path(folder, "iris.jgen")]
         first = run_command(command, _own_cache(folder)).seconds
         compiled = set(Path(folder, "jgen").iterdir())
         again = statistics.median(run_command(command, _own_cache(folder)).seconds for _ in range(repeats))

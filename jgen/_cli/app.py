@@ -49,6 +49,7 @@ def fit(
     model: o.OneModel = None,
     weights: o.Weights = None,
     prior: o.Prior = None,
+    seed: Annotated[int, Option("--seed", min=0, help="Fixes the random choices of auto.")] = 0,
     ignore: o.Ignore = None,
     number: o.AsNumber = None,
     count: o.AsCount = None,

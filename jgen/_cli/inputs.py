@@ -62,7 +62,9 @@ def open_data(
 
 
 def model_options(given: Given, name: str) -> ModelOptions:
-    return ModelOptions(name.lower(), given.method.lower(), given.alpha, given.order, given.l2, given.prior or ())
+    return ModelOptions(
+        name.lower(), given.method.lower(), given.alpha, given.order, given.l2, given.prior or (), given.seed
+    )
 
 
 def load_table(path: str, prior: list[str] | None = None) -> TableClassifier:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-_MODELS = "lda, qda, naive-bayes, logistic or markov"
+_MODELS = "auto, lda, qda, naive-bayes, logistic or markov"
 
 
 def _columns(flag: str, text: str) -> object:
@@ -70,7 +70,7 @@ AsText = Annotated[list[str] | None, _columns("--text", "Read a column as free t
 AsSequence = Annotated[list[str] | None, _columns("--sequence", "Read a column as sequences of characters.")]
 AsTokens = Annotated[list[str] | None, _columns("--tokens", "Read a column as sequences of words.")]
 
-OneModel = Annotated[str | None, Option("--model", metavar="NAME", help=f"{_MODELS}. By default, one that suits.")]
+OneModel = Annotated[str | None, Option("--model", metavar="NAME", help=f"{_MODELS}. The default is auto.")]
 SomeModels = Annotated[list[str] | None, Option("--model", metavar="NAME", help=f"Only these, repeated: {_MODELS}.")]
 MethodName = Annotated[str, Option("--method", metavar="NAME", help="The estimate: ml, map, mean or predictive.")]
 Alpha = Annotated[float, Option("--alpha", help="The prior's pseudo-count of each level, word or symbol.")]

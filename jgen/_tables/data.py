@@ -195,5 +195,8 @@ def _refuse_second_header(raw: RawBatch, path: str, start: int) -> None:
 
 def _with_remedy(error: CellError, path: str, start: int) -> DataError:
     remedy = _REMEDIES[error.place["doubt"]]
-    template = error.template.replace("{row}", "{row} of {file}") + f" {remedy}, or --category or --ignore {{column}}."
+    template = (
+        error.template.replace("{row}", "{row} of {file}")
+        + f" {remedy}, or fit with --category or --ignore {{column}}."
+    )
     return DataError(template, error.place | {"file": path, "row": f"{start + error.place['row']:,}"})

@@ -30,9 +30,14 @@ def fit_table(
     """
     encoder, design, incomplete = Encoder.of(readings, options.order), None, None
     model: Model
+    # A fit imports only what its model needs.
     with jax.enable_x64(True):
-        if options.name == "logistic":
-            # Its solvers are slow to import.
+        if options.name == "auto":
+            from jgen._tables.auto import fit_experts
+
+            running = Running(options, encoder)
+            model = fit_experts(running, rows, label)
+        elif options.name == "logistic":
             from jgen._tables.logistic import fit_design
 
             as_numbers = {name: "number" if kind in NUMERIC else kind for name, kind in encoder.kinds.items()}

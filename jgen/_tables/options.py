@@ -14,13 +14,14 @@ from jgen._tables.cells import Kind
 from jgen._tables.encoder import Encoder
 from jgen._tables.kinds import Reading, with_fallbacks
 
-MODELS = ("lda", "qda", "naive-bayes", "logistic", "markov")
+MODELS = ("auto", "lda", "qda", "naive-bayes", "logistic", "markov")
 CHAINS: tuple[Kind, ...] = ("sequence", "tokens")
 
 _COVARIANCES: dict[str, Covariance] = {"lda": "tied", "qda": "full"}
 # In numbers. A fit holds several copies of a summary, at 16 bytes a number.
 _MODEST_CELLS, _MOST_CELLS = 2**22, 2**26
 _FEW_NUMBERS = 8
+_UNUSED = {"auto": ("method", "alpha", "order", "l2"), "logistic": ("method", "alpha", "seed")}
 
 
 @register("jgen.tables.ModelOptions")
@@ -34,6 +35,7 @@ class ModelOptions:
     order: int = 1
     l2: float = 1.0
     prior: tuple[str, ...] = ()
+    seed: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "prior", tuple(self.prior))
@@ -47,7 +49,7 @@ class ModelOptions:
 
     def unused(self) -> list[str]:
         """The settings that were given, though this model has no use for them."""
-        names = ("method", "alpha") if self.name == "logistic" else ("l2",)
+        names = _UNUSED.get(self.name, ("l2", "seed"))
         return [name for name in names if getattr(self, name) != getattr(ModelOptions, name)]
 
     def family(self, encoder: Encoder, num_classes: int) -> Product:
@@ -81,7 +83,7 @@ class ModelOptions:
 
 
 def suitable(readings: Mapping[str, Reading], num_classes: int) -> list[str]:
-    """The models that apply, with the default first.
+    """The models that apply, besides auto. The first is the default where a setting rules out auto.
 
     That is qda where it is affordable, as its prior shrinks it to lda unless the data say otherwise. A mixed
     table with few numbers has few correlations to gain, and gets naive Bayes, which merges despite missing cells.

@@ -65,7 +65,8 @@ def test_compare_learns_each_folds_words_from_its_training_rows(cli, mixed):
 
 @pytest.mark.exhaustive
 def test_the_digits_comparison(cli):
-    lines = [line.split() for line in cli("compare", CONFIGS / "digits.toml", "--folds", 2).out.splitlines()]
+    models = [f"--model={name}" for name in ("lda", "qda", "naive-bayes", "logistic")]
+    lines = [line.split() for line in cli("compare", CONFIGS / "digits.toml", "--folds", 2, *models).out.splitlines()]
     assert lines[0][0] == "2-fold"
     accuracy = {name: float(percent[:-1]) for name, percent, *_ in filter(lambda words: words[2:3] == ["±"], lines)}
     assert accuracy.keys() == {"lda", "qda", "naive-bayes", "logistic"}

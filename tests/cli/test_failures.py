@@ -44,7 +44,7 @@ def refused(cli, pairs):
         (f"{FIT} --ignore z", "no column 'z'"),
         (f"{FIT} --ignore x", "No column is left"),
         (f"{FIT} --text x --category x", "given to both"),
-        (f"{FIT} --model forest", "must be one of lda"),
+        (f"{FIT} --model forest", "must be one of auto, lda"),
         (f"{FIT} --model markov", "--sequence"),
         (f"{FIT} --model lda --category x", "needs a column of numbers"),
         (f"{FIT} --model logistic", "--method does not apply"),
@@ -133,6 +133,19 @@ def test_help_imports_nothing_slow():
     assert "compare" in done.stdout
     assert "typer" in imported
     assert imported.isdisjoint({"jax", "numpy", "duckdb", "matplotlib", "rich"})
+
+
+@pytest.mark.parametrize("words", [FIT, "predict pairs.jgen pairs.csv"])
+def test_a_call_imports_only_what_it_needs(pairs, words):
+    pairs()
+    program = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); from jgen._cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", program, *words.split()], capture_output=True, text=True, check=True)
+    imported = set(done.stdout.splitlines()[-1].split())
+    assert "duckdb" in imported
+    unused = (
+        "sklearn matplotlib pandas polars narwhals optax python_calamine xlsxwriter dateutil.parser pyarrow.parquet"
+    )
+    assert imported.isdisjoint([*unused.split(), "scipy.special", "scipy.stats", "scipy.linalg", "jgen._auto"])
 
 
 def test_a_missing_extra_names_its_command():

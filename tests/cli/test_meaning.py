@@ -23,7 +23,7 @@ B_GIVEN_0 = 0.1 * 101 / 102 / (0.1 * 101 / 102 + 0.9 * 900 / 902)
 def fit(cli):
     def call(table, options="", name="a"):
         pd.DataFrame(table).to_csv(f"{name}.csv", index=False)
-        return cli(f"fit {name}.csv --label y -o {name}.jgen {options}")
+        return cli(f"fit {name}.csv --label y -o {name}.jgen --model naive-bayes {options}")
 
     return call
 
@@ -145,11 +145,11 @@ def test_a_released_model_merges_with_a_new_one(cli, fit):
     assert "Fit it again" in cli("merge -o c.jgen a.jgen", RELEASED / "words.jgen", status=1).err
 
 
-def test_a_constant_column_has_no_effect(fit, measured):
-    table = measured.drop(columns="flag")
-    assert fit(table, name="b").out.startswith("qda")
-    table = table.assign(Remarks="checked")
-    assert fit(table).out.startswith("qda")
+def test_a_constant_column_has_no_effect(cli, measured):
+    table = measured.drop(columns="flag").assign(Remarks="checked")
+    for name, own in ("a", table), ("b", table.drop(columns="Remarks")):
+        own.to_csv("a.csv", index=False)
+        assert cli(f"fit a.csv --label y --method ml -o {name}.jgen").out.startswith("qda")
     assert_allclose(probabilities(table), probabilities(table, "b"))
 
 

@@ -31,9 +31,9 @@ def confusion(cli, path):
 
 def test_penguins_and_a_second_fit_that_compiles_nothing(cli, installed, table, data_folder):
     path, penguins = data_folder / "penguins.csv", table("penguins")
-    assert installed("fit --label species -o a.jgen", path).out.startswith("naive-bayes")
+    assert installed("fit --label species --model naive-bayes -o a.jgen", path).out.startswith("naive-bayes")
     compiled = set(Path("cache/jgen").iterdir())
-    installed("fit --label species -o a.jgen", path)
+    installed("fit --label species --model naive-bayes -o a.jgen", path)
     assert compiled == set(Path("cache/jgen").iterdir()) != set()
     family = jgen.Product({"numbers": jgen.Gaussian("diag"), "categories": jgen.Categorical([3, 2])})
     x = {"numbers": penguins.select_dtypes("number").to_numpy(), "categories": codes(penguins[["island", "sex"]])}
@@ -53,7 +53,7 @@ def test_sms(cli, installed, table):
     train, test = sms[sms.split == "train"], sms[sms.split == "test"]
     train.to_csv("train.csv", index=False)
     test.to_csv("test.csv", index=False)
-    assert "7,456 words" in installed("fit train.csv --label label --ignore split -o a.jgen").out
+    assert "7,456 words" in installed("fit train.csv --label label --ignore split --model naive-bayes -o a.jgen").out
     assert confusion(cli, "test.csv") == [[1205, 5], [11, 174]]
     words = CountVectorizer().fit(train.text)
     x, new = words.transform(train.text), words.transform(test.text)
@@ -65,7 +65,7 @@ def test_surnames(cli, installed, table):
     train, test = names[names.index % 5 > 0], names[::5]
     train.to_csv("train.csv", index=False)
     test.to_csv("test.csv", index=False)
-    assert installed("fit train.csv --label language -o a.jgen").out.startswith("markov")
+    assert installed("fit train.csv --label language --model markov -o a.jgen").out.startswith("markov")
     alphabet = "".join(sorted(set("".join(train.surname))))
     x, new = ([[alphabet.find(symbol) for symbol in name] for name in own.surname] for own in (train, test))
     check(cli("predict a.jgen test.csv"), "sequence surname", jgen.Markov(len(alphabet)), x, train.language, new)

@@ -29,7 +29,7 @@ def run(given: Given) -> None:
     data, readings, names = inputs.survey(given)
     outputs.check_plot(given.plot)
     outputs.check_predictions(given.output, data.paths)
-    candidates = list(dict.fromkeys(inputs.model_options(given, name) for name in given.model or names))
+    candidates = list(dict.fromkeys(inputs.model_options(given, name) for name in given.model or ["auto", *names]))
     usable = [options.usable(readings) for options in candidates]
     # A model may take up a column that the others leave out, or need the truth values of one as numbers.
     for chosen in usable:

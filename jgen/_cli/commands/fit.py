@@ -13,7 +13,10 @@ from jgen._tables.policy import class_prior
 def run(given: Given) -> None:
     data, readings, names = inputs.survey(given)
     outputs.check_output(given.output, data.paths)
-    options = inputs.model_options(given, given.model or names[0])
+    options = inputs.model_options(given, given.model or "auto")
+    if not given.model and options.unused():
+        # A setting of the textbook models asks for one of them.
+        options = replace(options, name=names[0])
     if option := next(iter(options.unused()), None):
         raise ValueError(f"--{option} does not apply to {options.name}. Leave it out, or pass another --model.")
     readings = options.usable(readings)

@@ -1,8 +1,11 @@
 """How a model reads its table: the columns and the classes."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from jgen._cli.reports.layout import MOST_LINES, amount, print_table
+import numpy as np
+
+from jgen._cli.reports.layout import MOST_LINES, amount, figure, print_table
 from jgen._cli.text import counted, line, listed, note, shortened
 from jgen._tables.classifier import TableClassifier
 from jgen._tables.encoder import Encoder
@@ -33,8 +36,22 @@ def describe(table: TableClassifier, readings: Mapping[str, Reading], every_colu
     shown = {heading: cells for heading, cells in figures.items() if cells}
     print_table(list(shown), zip(*shown.values(), strict=True))
     note_look_alikes(table.classes, table.encoder)
+    if table.options.name == "auto":
+        _experts(table)
     if table.imputed:
         line("Missing numbers were handled by EM.", gap=True)
+
+
+def _experts(table: TableClassifier) -> None:
+    model: Any = table.model
+    weights, worth = np.asarray(model.weights).tolist(), np.asarray(model.worth).tolist()
+    experts = sorted(zip(model.names, weights, worth, strict=True), key=lambda expert: -expert[2])
+    rows = [(name, figure(weight, ".3f"), figure(gain, ".4f")) for name, weight, gain in experts]
+    print_table(["Expert", ">Weight", ">Worth"], rows)
+    if np.isfinite(loss := float(model.log_loss)):
+        guessed = -table.shares @ np.log(table.shares)
+        line(f"Held-out log-loss {loss:.4f}, against {abs(guessed):.4f} for the class shares.", gap=True)
+        line("An expert's worth is how much that rises without it.")
 
 
 def columns(
