@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from jgen._auto.experts import Sizes, experts_for
 from jgen._auto.parts import Alphabets, Kind, Kinds, described, kinds_of, reader_of
-from jgen._calibration.fit import Stream, fit_pool, refuse_transformation, scored_rows
+from jgen._calibration.fit import Stream, fit_pool, refuse_transformation, sample_rows
 from jgen._calibration.model import CalibratedClassifier
 from jgen._calibration.scoring import class_totals
 from jgen._calibration.training import Pass, Training, check_repeatable, stream_pass
@@ -96,7 +96,7 @@ def _fit(
 ) -> CalibratedClassifier:
     checked_options("mean", class_prior, num_classes)
     seed, alphabets = whole_number(seed, "seed", 0), Alphabets()
-    training = Training(lambda: map(alphabets.noting, one_pass()), max(_FEWEST_SAMPLE_ROWS, scored_rows(num_classes)))
+    training = Training(lambda: map(alphabets.noting, one_pass()), sample_rows(num_classes, _FEWEST_SAMPLE_ROWS))
     sample = training.scaled
     totals = class_totals(sample.y, sample.weights, num_classes)
     sizes = Sizes(training.num_weighted, num_classes, int(totals.max() / totals.sum() * training.num_weighted))

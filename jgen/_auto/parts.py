@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
-import scipy.sparse
 from jaxtyping import PyTree
 
 from jgen._calibration.inputs import SharedReader
 from jgen._data.dataset import Dataset
 from jgen._data.rows.placement import fetch
-from jgen._data.rows.sources import Dense, Source
+from jgen._data.rows.sources import Dense, Source, is_sparse
 from jgen._families.contract import Input, Keys, by_part, part_at
 
 Kind = Literal["numbers", "categories", "counts", "sequences"]
@@ -53,7 +52,7 @@ def _checked(kind: Any) -> Kind:
 
 
 def _by_type(part: Any) -> Kind:
-    if scipy.sparse.issparse(part):
+    if is_sparse(part):
         return "counts"
     listed = isinstance(part, list | tuple) or (getattr(part, "dtype", None) == np.dtype(object) and part.ndim == 1)
     unequal = listed and len({len(row) if hasattr(row, "__len__") else -1 for row in part}) > 1
@@ -63,7 +62,7 @@ def _by_type(part: Any) -> Kind:
 def reader_of(x: PyTree, kinds: dict[Keys, Kind]) -> SharedReader:
     def form(keys: Keys, kind: Kind) -> Input:
         if kind in ("numbers", "counts"):
-            return Input.COUNTS if scipy.sparse.issparse(part_at(x, keys)) else Input.MEASUREMENTS
+            return Input.COUNTS if is_sparse(part_at(x, keys)) else Input.MEASUREMENTS
         return Input.SEQUENCES if kind == "sequences" else Input.NUMBERS
 
     return SharedReader((), tuple((keys, form(keys, kind).name) for keys, kind in kinds.items()))

@@ -114,9 +114,16 @@ def fit_pool(
         family, rest = sized_and_rest
         with training.naming_rows():
             data = data_for(family, training.sample)
-            folded = Folded(data, held_out.folds, method, rest) if held_out.scored else None
-            whole = expected_summary(data, method, rest) if folded is None else folded.whole
-            family, scores = held_out.tuned(family, folded)
+            if not held_out.scored:
+                whole = expected_summary(data, method, rest)
+                family = family.with_settings({name: values[0] for name, values in family.open_settings().items()})
+                scores = np.empty((0, data.num_classes), data.dtype)
+            else:
+                # The user's folds may be groups, whose other rows would give the answers away.
+                earlier = None if np.ndim(folds) else rest
+                folded = Folded(data, held_out.folds, method, earlier)
+                whole = folded.whole if earlier is rest else expected_summary(data, method, rest)
+                family, scores = held_out.tuned(family, folded)
         return partial(estimate_checked, family, whole, method, None), scores
 
     learned = side_by_side(partial(training.learned, method=method), list(families.values()))
@@ -152,6 +159,11 @@ def scored_rows(num_classes: int) -> int:
     return max(_FEWEST_SCORED, min(_MOST_SCORED, _MOST_SCORES // num_classes))
 
 
+def sample_rows(num_classes: int, to_learn_from: int) -> int:
+    """With two rows of room for each class, every class is in the sample."""
+    return max(scored_rows(num_classes), 2 * num_classes, to_learn_from)
+
+
 def by_name(given: Any, default: Callable[[Any], str] | None = None) -> dict[str, Any]:
     """One item, a list or a dict, as a dict. A name that repeats gets a number."""
     items = list(given.values() if isinstance(given, Mapping) else given if isinstance(given, Sequence) else [given])
@@ -179,4 +191,4 @@ def _reader(families: dict[str, Family]) -> SharedReader:
 
 
 def _sample_size(families: dict[str, Family], num_classes: int) -> int:
-    return max(scored_rows(num_classes), *(family.sample_size(num_classes) for family in families.values()))
+    return sample_rows(num_classes, max(family.sample_size(num_classes) for family in families.values()))

@@ -66,7 +66,7 @@ class HeldOut:
         rows = np.concatenate([np.empty(0, np.intp), *self.scored.values()])[: len(scores[0])]
         return Pooling(scores, self.y[rows], self.weights[rows], self.shares)
 
-    def tuned(self, family: Family, folded: Any) -> tuple[Family, Float[np.ndarray, "n k"]]:
+    def tuned(self, family: Family, folded: Folded) -> tuple[Family, Float[np.ndarray, "n k"]]:
         """`family` with the best of its open settings, and its scores of all the scored rows."""
         names, sizes = list(self.scored), np.cumsum([len(rows) for rows in self.scored.values()])
         few = int(np.searchsorted(sizes, _ROWS_FOR_SETTINGS)) + 1
@@ -78,18 +78,16 @@ class HeldOut:
                 scores = self._scores(family.with_settings(chosen), folded, names[:few])
             except NoEstimateError:
                 return np.inf
-            pool = self.pooling([scores]).fit(start=best and best[0])
-            if np.isnan(scores).any() and best is not None:
+            if np.isnan(scores).any():
                 return np.inf
+            pool = self.pooling([scores]).fit(start=best and best[0])
             if best is None or pool.objective < best[0].objective:
                 best = pool, chosen, scores
             return pool.objective
 
-        if options := family.open_settings():
-            first = {name: values[0] for name, values in options.items()}
-            chosen = best_settings(options, loss) if names else first
-            family = family.with_settings(chosen if best is None else best[1])
-        if best is None:
+        options = family.open_settings()
+        family = family.with_settings(chosen := best_settings(options, loss))
+        if best is None or best[1] != chosen:
             return family, self._scores(family, folded, names)
         return family, np.concatenate([best[2], self._scores(family, folded, names[few:])])
 

@@ -103,6 +103,21 @@ def test_a_stream_and_a_bounded_sample_still_fit_the_experts_to_every_row(model,
     assert np.abs(streamed.predict_proba(NEW) - TRUTH).mean() < 0.03
 
 
+def test_the_rows_of_a_group_outside_the_sample_do_not_give_its_class_away(monkeypatch):
+    monkeypatch.setattr(fit, "scored_rows", lambda _: 1000)
+    groups = np.arange(len(Y)) % 20
+    # A group's rows are all alike, and its class is arbitrary.
+    x, y = np.random.default_rng(0).integers(2, size=(20, X.shape[1])).astype(np.float32)[groups], groups % 3
+    by_row, by_group = (jgen.fit_calibrated(FIXED, x, y, folds=folds) for folds in (5, groups % 5))
+    assert by_row.log_loss < 0.8 < 1 < by_group.log_loss
+    np.testing.assert_array_equal(by_group.experts[0].summary.counts, np.bincount(y))
+
+
+def test_every_class_keeps_its_share_though_classes_outnumber_the_scored_rows(monkeypatch):
+    monkeypatch.setattr(fit, "scored_rows", lambda _: 2)
+    np.testing.assert_allclose(jgen.fit_calibrated(FIXED, X, Y).class_prior, np.bincount(Y) / len(Y), rtol=1e-5)
+
+
 @pytest.mark.parametrize("row", [3, 1500])
 @pytest.mark.parametrize("bound", [1000, 4000])
 def test_a_bad_cell_is_named_by_its_place_among_all_the_rows(monkeypatch, row, bound):
