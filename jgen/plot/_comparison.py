@@ -28,7 +28,9 @@ def draw_comparison(
         ax.axvline(baseline, linestyle="--", color=MUTED, linewidth=1, label="Guessing the class shares")
     ax.margins(x=0.15)
     ax.set_yticks(places, models)
-    ax.set(title=title, ylim=(len(models) - 0.5, -0.7), xlim=(0, None) if baseline is None else ax.get_xlim())
+    ax.set(title=title, ylim=(len(models) - 0.5, -0.7))
+    if baseline is None:
+        ax.set_xlim(-0.15 * max(values), 1.15 * max(values))
     ax.xaxis.set_major_locator(MaxNLocator(4))
     if form.endswith("%"):
         ax.xaxis.set_major_formatter(PercentFormatter(1))

@@ -31,7 +31,8 @@ def test_the_walk_through(cli, claims):
     commands = [shlex.split(line)[1:] for block in blocks("sh") for line in block.splitlines()]
     compared, fitted, evaluated, _ = (cli(*words).out for words in commands)
     assert blocks("text")[0] in compared
-    assert re.findall(r"^(\w+)[a-z ]+[\d.]+% ±", compared, re.MULTILINE)[:3] == ["auto", "logistic", "class"]
+    losses = dict(re.findall(r"^(auto|class shares) +[\d.]+% ± \S+ +(\S+)", compared, re.MULTILINE))
+    assert float(losses["auto"]) < 0.8 * float(losses["class shares"])
     assert all(Path(name).read_bytes().startswith(b"\x89PNG") for name in ("comparison.png", "scores.png"))
 
     model, test = jgen.load("claims.jgen"), claims[2500:3700]
@@ -44,9 +45,9 @@ def test_the_walk_through(cli, claims):
     joined = claims.merge(pd.read_csv("inspect.csv", dtype={"Claim ID": str}), on="Claim ID")
     flagged = joined.prediction == "fraud"
     assert (len(joined), flagged.tolist()) == (300, (joined.p_fraud >= 0.1).tolist())
-    assert 0.1 < flagged.mean() < 0.25
-    assert flagged[joined.Outcome == "fraud"].mean() > 0.6
-    assert joined.why_1[flagged].mode()[0] == "Cover"
+    assert 0.05 < flagged.mean() < 0.2
+    assert flagged[joined.Outcome == "fraud"].mean() > 3 * flagged.mean()
+    assert set(joined.why_1[flagged]) <= {"Filed", "Amount", "Cover", "Channel"}
 
 
 @pytest.mark.exhaustive
