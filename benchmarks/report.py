@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks import chart, tables
 
 _HEADLINE = "bench-speed"
-_ORDER = (_HEADLINE, "bench-shapes")
+_ORDER = ("bench-first-calls", _HEADLINE, "bench-shapes")
 
 _METHOD = """\
 ## Method
@@ -37,6 +37,7 @@ three copies of the model. |
 rows, half of them held out. Above 1e-4 the row does not count. For logistic regression it is the relative excess \
 of our objective over the peer's, and the bound is 1e-5. |
 
+Log-loss and error on real data are in [Automatic models](auto.md#quality) and [Calibration](calibration.md#quality).
 Data are float32 unless a row says otherwise. Columns are correlated and classes overlap.
 [benchmarks/README.md](../benchmarks/README.md) says how to run and add rows.
 """
@@ -47,7 +48,9 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--results", type=Path, default=Path("benchmarks/results"), help="folder of JSON results")
     parser.add_argument("--docs", type=Path, default=Path("docs"), help="folder for benchmarks.md and images/")
     options = parser.parse_args(arguments)
-    paths = sorted(options.results.glob("*.json"), key=lambda path: ((*_ORDER, path.stem).index(path.stem), path.stem))
+    paths = sorted(
+        options.results.glob("bench-*.json"), key=lambda path: ((*_ORDER, path.stem).index(path.stem), path.stem)
+    )
     documents = {path.stem: json.loads(path.read_text(encoding="utf-8")) for path in paths}
     if _HEADLINE not in documents:
         parser.error(f"{options.results} lacks {_HEADLINE}.json: run configs/{_HEADLINE}.toml with --out there")

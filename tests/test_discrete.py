@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
 from scipy import stats
+from sklearn.naive_bayes import BernoulliNB
 
 import jgen
 
@@ -182,3 +183,10 @@ def test_bernoulli_counts_remember_their_threshold(tmp_path):
         jax.jit(lambda a, b: jgen.estimate(jgen.Bernoulli(), jgen.merge(a, b)).predict_proba(x))(low, high)
     ).all()
     assert_allclose(jgen.estimate(jgen.Bernoulli(2), jgen.merge(low, low)).density.probabilities[0], [6 / 8, 4 / 8])
+
+
+def test_a_threshold_survives_a_traced_fit_of_several_blocks(monkeypatch):
+    monkeypatch.setattr("jgen._numerics.platform.sizes._CPU_BLOCK", 32)
+    x, y = np.random.default_rng(0).random((100, 2), np.float32), np.arange(100) % 2
+    found = jax.jit(lambda x: jgen.fit(jgen.Bernoulli(threshold=0.5), x, y).predict_proba(x))(x)
+    np.testing.assert_allclose(found, BernoulliNB(binarize=0.5).fit(x, y).predict_proba(x), atol=1e-6)

@@ -36,7 +36,7 @@ def test_links_between_pages_lead_somewhere():
 
 
 def public_objects():
-    for module in (jgen, jgen.conjugate, jgen.plot, jgen.sklearn):
+    for module in (jgen, jgen.conjugate, jgen.maps, jgen.plot, jgen.sklearn):
         found = {name: getattr(module, name) for name in module.__all__}
         yield from (pytest.param(item, id=name) for name, item in found.items() if callable(item))
 

@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "jgen"
-EDGES = ["_migration", "_tables", "_files", "_api", "plot", "sklearn", "_cli"]
+EDGES = ["_auto", "_migration", "_tables", "_files", "_api", "plot", "sklearn", "_cli"]
 LAYERS = [
     "_registry",
     "_numerics",
     "_programs",
     "conjugate",
     "_families",
+    "maps",
     "_migration.statistics",
     "_data.storage",
     "_data.block",
@@ -25,6 +26,7 @@ LAYERS = [
     "_generative",
     "_logistic.steps",
     "_logistic",
+    "_calibration",
     *EDGES,
 ]
 OUTSIDE = {"__init__.py", "__main__.py"}
@@ -70,6 +72,13 @@ def test_the_core_imports_no_extra():
     assert {"duckdb", "matplotlib", "narwhals", "pandas", "sklearn", "typer"}.isdisjoint(loaded)
 
 
+def test_a_closed_form_fit_imports_only_what_it_needs():
+    program = "import sys, jgen; jgen.fit(jgen.Multinomial(), [[2, 0], [0, 6]], [0, 1]); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert "jgen._generative.fit" in loaded
+    assert {"optax", "scipy.sparse", "scipy.linalg", "tqdm", "jgen._calibration"}.isdisjoint(loaded)
+
+
 FAMILY_FOLDERS = [path for path in (PACKAGE / "_families").iterdir() if (path / "family.py").exists()]
 CONCRETE = {
     node.name
@@ -92,7 +101,7 @@ def types_tested(source):
 def test_only_an_edge_imports_from_a_family_and_none_asks_for_its_type():
     assert {"Gaussian", "TiedDensity", "Product", "LevelCounts"} <= CONCRETE
     assert len(list(types_tested("isinstance(f, Gaussian | jgen.Markov) or type(f) is Product"))) == 3
-    above = [path for path in MODULES if LAYERS.index(own_layer(path)) > LAYERS.index("_families")]
+    above = [path for path in MODULES if LAYERS.index(own_layer(path)) > LAYERS.index("maps")]
     above = [path for path in above if "_migration" not in path.parts]
     folders = tuple(f"jgen._families.{folder.name}" for folder in FAMILY_FOLDERS)
     core = [path for path in above if own_layer(path) not in EDGES]

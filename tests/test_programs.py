@@ -178,7 +178,7 @@ def test_threads_share_one_compilation(folder, compiles):
 SCRIPT = """
 import jax, jgen
 compiled = []
-jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: compiled.append("backend_compile" in event))
+jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: compiled.append("backend_comp" in name))
 model = jgen.fit(jgen.Gaussian("tied"), [[0], [1], [2], [4], [5], [6]], [0, 0, 0, 1, 1, 1], method="ml")
 print(sum(compiled), round(float(model.density.covariance.tolist()[0][0]), 4))
 """

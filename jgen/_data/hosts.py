@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from jgen._data.rows.placement import local_copy
-from jgen._numerics.statistics import Statistic, is_node, merge_tree_across
+from jgen._numerics.statistics import Statistic, empty_like, is_node, merge_tree_across
 
 _AXIS = "devices"
 
@@ -71,14 +71,14 @@ def merge_hosts(tree: PyTree) -> PyTree:
     mesh, merge = _merging()
     sharding = NamedSharding(mesh, PartitionSpec(_AXIS))
 
-    def stacked(leaf: Any) -> jax.Array:
-        # One device of each host gives its statistics. Zeros are those of no rows.
-        local = np.asarray(leaf)[None]
-        parts = [jax.device_put(np.zeros_like(local) if i else local, d) for i, d in enumerate(jax.local_devices())]
+    def stacked(leaf: Any, empty: Any) -> jax.Array:
+        # One device of each host gives its statistics, and the others those of no rows.
+        parts = [jax.device_put(np.asarray(empty if i else leaf)[None], d) for i, d in enumerate(jax.local_devices())]
         return jax.make_array_from_single_device_arrays((jax.device_count(), *leaf.shape), sharding, parts)
 
+    nothing = empty_like(tree)
     with jax.set_mesh(mesh):
-        merged = merge(jax.tree.map(stacked, tree))
+        merged = merge(jax.tree.map(stacked, tree, nothing))
     return local_copy(merged)
 
 

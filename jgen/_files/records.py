@@ -1,6 +1,7 @@
 """Any tree of registered objects as JSON and named arrays, and back. Nothing is computed either way."""
 
 import dataclasses
+import importlib
 from typing import Any
 
 import jax
@@ -79,8 +80,8 @@ def _is_array(node: object) -> bool:
 
 
 def _is_usual(node: object, field: dataclasses.Field) -> bool:
-    """A static field at its default is left out."""
-    return bool(field.metadata.get("static")) and getattr(node, field.name) is field.default
+    """A field at its default is left out, if it is static or that default is None."""
+    return (bool(field.metadata.get("static")) or field.default is None) and getattr(node, field.name) is field.default
 
 
 def _placed(array: np.ndarray) -> Any:
@@ -99,7 +100,8 @@ def _name_of(item: object) -> str:
 
 
 def _registered(name: str) -> Any:
-    if name.startswith("jgen."):
+    if name.startswith("jgen.") and name not in REGISTERED:
+        importlib.import_module("jgen._api")
         known(name, REGISTERED, "type")
     if name not in REGISTERED:
         raise UnregisteredError(f"{name!r:.60}")

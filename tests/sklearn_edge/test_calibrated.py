@@ -41,7 +41,7 @@ def test_calibration_undoes_what_repeated_columns_do_to_naive_bayes():
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", OTHERS)
 def test_every_kind_of_estimator_calibrates(name):
-    x = (X > np.median(X, 0)).astype(int) + (X > np.quantile(X, 0.7, 0))
+    x = (np.median(X, 0) < X).astype(int) + (np.quantile(X, 0.7, 0) < X)
     model = getattr(jgen.sklearn, name)(calibrate=True).fit(x, Y)
     assert log_loss(Y, model.predict_proba(x)) < 0.8 * np.log(3)
     assert model.class_count_.tolist() == [50, 50, 50]

@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from jgen._data.block import Block
 from jgen._data.rows.base import Kernel, Rows, map_block, run_block
 from jgen._data.rows.staging import Packed, is_staged
-from jgen._numerics.statistics import merge_trees
+from jgen._numerics.statistics import empty_like, merge_trees
 from jgen._numerics.wide import take_rows
 from jgen._programs import program
 
@@ -63,7 +63,7 @@ def reduce_whole(summarize: Kernel, whole: Block, num_rows: int, size: int) -> P
         return run_block(summarize, _window(whole, index, num_rows, size)[0])
 
     numbers = _block_numbers(num_rows, size)
-    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, numbers[0]))
+    empty = empty_like(jax.eval_shape(of_block, numbers[0]))
     return lax.scan(lambda total, index: (merge_trees(total, of_block(index)), None), empty, numbers)[0]
 
 
