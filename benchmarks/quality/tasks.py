@@ -32,7 +32,8 @@ def groups() -> dict[str, dict[str, Callable[[], list[Split]]]]:
     """jgen's defaults were chosen on "tables", "embeddings" and "text". The rest were set aside beforehand."""
     folder = Path(os.environ.get("JGEN_DATA", ""), "tables")
     tables = {path.name.split(".")[0]: partial(pd.read_csv, path) for path in sorted(folder.glob("*.csv.gz"))}
-    aside = {name: partial(_keel, name) for name in ("car", "crx", "dermatology", "flare", "kr-vs-k", "mammographic")}
+    from_keel = "car", "crx", "dermatology", "flare", "kr-vs-k", "mammographic"
+    aside: dict[str, Callable[[], pd.DataFrame]] = {name: partial(_keel, name) for name in from_keel}
     aside |= {
         "breast_cancer": lambda: load_breast_cancer(as_frame=True).frame.rename(columns={"target": "label"}),
         "credit_data": partial(_from_r, "modeldata", "credit_data", "Status"),

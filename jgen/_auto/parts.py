@@ -93,12 +93,12 @@ def described(sample: Dataset, kinds: dict[Keys, Kind], alphabets: Alphabets) ->
             columns = 0
         elif isinstance(source, Dense):
             # A cell that is missing differs from one that is not.
-            columns = np.count_nonzero(((values != values[:1]) & ~(missing & missing[:1])).any(0))
+            columns = int(((values != values[:1]) & ~(missing & missing[:1])).any(0).sum())
         else:
             columns = len(np.unique(source.columns))  # type: ignore[arg-type]
         symbols = _count_symbols(values) if kinds[keys] == "categories" else alphabets.sizes.get(keys, 0)
         negative = bool((values < 0).any())
-        return Part(kinds[keys], sparse, source.width or 0, int(columns), symbols, bool(missing.any()), negative)
+        return Part(kinds[keys], sparse, source.width or 0, columns, symbols, bool(missing.any()), negative)
 
     return {keys: describe(keys, source) for keys, source in by_part(sample.reader, sample.x)}
 

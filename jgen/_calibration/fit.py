@@ -144,15 +144,16 @@ def pooled(
         log_prior, log_loss = np.log(counts / counts.sum()), np.divide(pool.loss, pooling.rows)
     weights = pool.weights[used].sum(1)
     blends = pool.weights[used] / np.where(weights > 0, weights, 1)[:, None]
-    arrays = weights, blends, pooling.biases(pool), log_prior, counts, worth[used], log_loss
+    arrays = {"weights": weights, "blends": blends, "biases": pooling.biases(pool), "log_prior": log_prior}
+    arrays |= {"counts": counts, "worth": worth[used], "log_loss": log_loss}
     assert isinstance(data.reader, SharedReader)
     return CalibratedClassifier(
-        tuple(experts[name]() for name in names),
-        *jax.device_put([np.asarray(array, pooling.dtype) for array in arrays]),
+        experts=tuple(experts[name]() for name in names),
         names=names,
         form=data.reader.form,
         columns=data.widths,
-    )  # type: ignore[misc]
+        **jax.device_put({name: np.asarray(array, pooling.dtype) for name, array in arrays.items()}),
+    )
 
 
 def scored_rows(num_classes: int) -> int:

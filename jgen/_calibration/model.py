@@ -74,7 +74,7 @@ class CalibratedClassifier(Model):
             )
         return replace(self, log_prior=log_prior)
 
-    @property
+    @property  # type: ignore[misc]
     def rule(self) -> PooledRule:  # type: ignore[override]
         rules, readers = zip(*((expert.rule, expert.reader) for expert in self.experts), strict=True)
         return PooledRule(rules, readers, self.weights, self.blends, self.biases, self.log_prior)

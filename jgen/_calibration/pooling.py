@@ -7,7 +7,7 @@ The targets are smoothed by one row of every class alike, so few rows never make
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -55,7 +55,7 @@ class Pooling:
             stack = np.zeros((len(arrays), len(self.log_shares), size), self.dtype)
             for place, array in zip(stack, arrays, strict=True):
                 place[:, : len(rows)] = array.T[self.present]
-            return _prepared(stack, self.log_shares)
+            return _prepared(stack, self.log_shares)  # type: ignore[arg-type]
 
         self.blocks = [block(kept[start : start + size]) for start in range(0, max(1, len(kept)), size)]
 
@@ -64,7 +64,7 @@ class Pooling:
         free = np.repeat(np.ones(self.num_experts, bool) if used is None else used, len(SCALES))
         centre = free * _PRIOR_WEIGHT / max(1, free.sum())
         point = (centre, 0 * self.log_shares) if start is None else (start.weights.ravel() * free, start.biases)
-        pool, slopes = self._at(*point, centre)
+        pool, slopes = self._at(point[0], point[1], centre)
         for _ in range(_MOST_STEPS):
             weights = pool.weights.ravel()
             step = newton_step(weights, free, *slopes)
@@ -82,7 +82,7 @@ class Pooling:
     def select(self) -> tuple[Pool, Bool[np.ndarray, " m"], Float[np.ndarray, " m"]]:
         """The pool of the experts that are worth having, which they are, and the mean loss that each one saves."""
         pool = self.fit()
-        used = pool.weights.any(1) if pool.weights.any() else np.arange(self.num_experts) == 0
+        used = pool.weights.sum(1) > 0 if pool.weights.any() else np.arange(self.num_experts) == 0
         while True:
             pool, worth = self.fit(used, pool), np.zeros(self.num_experts)
             others = {m: used & (np.arange(self.num_experts) != m) for m in np.flatnonzero(used)}
@@ -101,9 +101,9 @@ class Pooling:
 
     def _at(self, weights: np.ndarray, biases: np.ndarray, centre: np.ndarray) -> tuple[Pool, list[np.ndarray]]:
         """The pool with these parameters, and the derivatives of its objective."""
-        given = [np.asarray(a, self.dtype) for a in (weights, self.log_shares + biases, 1 / (1 + self.rows))]
-        parts = [derivatives(*given, scores, targets) for scores, targets, _ in self.blocks]
-        totals = (sum(np.asarray(a, np.float64) for a in each) for each in zip(*parts, strict=True))
+        given: list[Any] = [np.asarray(a, self.dtype) for a in (weights, self.log_shares + biases, 1 / (1 + self.rows))]
+        parts = [derivatives(*given, *block[:2]) for block in self.blocks]  # type: ignore[call-arg]
+        totals: Any = (np.sum(list(map(np.asarray, each)), 0, np.float64) for each in zip(*parts, strict=True))
         loss, smoothed, by_weight, by_bias, *curvatures = totals
         penalty = (np.sum((weights - centre) ** 2) + biases @ biases) / 2
         pool = Pool(weights.reshape(-1, len(SCALES)), biases, float(loss), float(smoothed + penalty))

@@ -50,7 +50,7 @@ def estimate_class_prior(
         raise no_weight()
     with precision_of(model.dtype):
         given = checked_options("mean", trained_prior, model.num_classes)
-        return _likeliest_shares(probabilities, model.class_prior if given is None else given, weights)  # type: ignore[attr-defined]
+        return _likeliest_shares(probabilities, model.class_prior if given is None else given, weights)  # type: ignore[attr-defined, arg-type]
 
 
 @program

@@ -71,7 +71,7 @@ class Training:
     def _with_origins(self, data: Dataset) -> Dataset:
         origins = _Origins(self.num_rows, data.weights)
         self.num_rows += data.num_rows
-        self.num_weighted += data.num_rows if origins.weights is None else np.count_nonzero(origins.weights)
+        self.num_weighted += data.num_rows if origins.weights is None else int(np.count_nonzero(origins.weights))
         return replace(data, x=(data.x, Dense(origins, Input.NUMBERS)))
 
     def naming_rows(self) -> Any:

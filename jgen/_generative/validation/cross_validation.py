@@ -126,7 +126,7 @@ def cross_validate(
             yield reduce(jnp.add, subsets.map(kernel(score_block, rules), rows))
 
     totals = [list(score_fold(name, rows, folded.others[name])) for name, rows in members.items()]
-    return CrossValidation(*_averages(totals, _fold_weights(data, members), single), folded.whole)  # type: ignore[call-arg]
+    return CrossValidation(*_averages(totals, _fold_weights(data, members), single), folded.whole)  # type: ignore[call-arg, arg-type]
 
 
 def _by_refitting(
@@ -142,7 +142,7 @@ def _by_refitting(
             rules = jax.tree.map(lambda leaf: leaf[None], folded.rule(family, name, class_prior))
             of_fold.append(reduce(jnp.add, folded.subsets.map(kernel(score_block, rules), rows)))
     scores = _averages(totals, _fold_weights(data, members), single)
-    return CrossValidation(*scores, wholes[int(np.argmin(scores[1]))])  # type: ignore[call-arg]
+    return CrossValidation(*scores, wholes[int(np.argmin(scores[1]))])  # type: ignore[call-arg, arg-type]
 
 
 def _fold_weights(data: Dataset, members: Folds) -> list[Any]:

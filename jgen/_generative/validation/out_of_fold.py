@@ -58,7 +58,7 @@ def out_of_fold(
     ]
     result = join(parts)[np.argsort(np.concatenate(list(members.values())))]
     if transforming():
-        return result
+        return jnp.asarray(result)
     impossible = np.isnan(result[:, 0]) & (True if data.weights is None else np.asarray(data.weights) > 0)
     if impossible.any():
         raise DataError(
