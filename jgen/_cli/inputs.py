@@ -18,7 +18,6 @@ from jgen._tables.encoder import Encoder
 from jgen._tables.kinds import Reading
 from jgen._tables.labels import LabelledBatches, count_classes
 from jgen._tables.layout import Layout
-from jgen._tables.names import spelled_as
 from jgen._tables.options import ModelOptions, suitable
 from jgen._tables.paths import is_npy
 
@@ -33,7 +32,7 @@ def survey(given: Given) -> tuple[TableFiles, dict[str, Reading], list[str]]:
                 raise ValueError(f"{name!r} is {roles[name]}, so --{kind} does not apply to it.")
             if overrides.setdefault(name, kind) != kind:
                 raise ValueError(f"Column {name!r} is given to both --{overrides[name]} and --{kind}.")
-    data = open_data(given, given.data, [*roles, *overrides, *(getattr(given, "keep", None) or ())])
+    data = open_data(given, given.data, [*roles, *overrides])
     del roles[given.label]
     readings = data.readings(given.label, overrides | dict.fromkeys(roles, "ignore"))
     readings |= {name: Reading("ignore", role) for name, role in roles.items()}
@@ -113,11 +112,6 @@ def labelled_for(
         raise ValueError("The model's labels came from a file. Pass --label with the .npy file for these rows.")
     data = open_data(given, patterns, [*columns, label, *filter(None, [weights])], table)
     return data, labelled(data, table.encoder, label, table.classes, weights=weights)
-
-
-def kept_columns(given: Given, others: Collection[str]) -> list[str]:
-    """The columns of `--keep`, spelled as the `others` that are read from the same table."""
-    return list(dict.fromkeys(spelled_as(others, given.keep or ())))
 
 
 def note_unlabelled(rows: LabelledBatches) -> None:

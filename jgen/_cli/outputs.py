@@ -45,8 +45,9 @@ def save_model(path: str, table: TableClassifier) -> None:
         save(path, table)
 
 
-def kept_cells(data: TableFiles, names: Sequence[str], path: str | None) -> Spool[pa.Table]:
+def kept_cells(data: TableFiles, names: Sequence[str] | None, path: str | None) -> Spool[pa.Table]:
     """The columns of `--keep`, which are read on their own so that nothing interprets them."""
+    names = list(dict.fromkeys(names or ()))
     return Spool(data.verbatim(names, (path or "").lower().endswith(PARQUET)) if names else ())
 
 

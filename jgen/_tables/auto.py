@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from jgen._auto.fit import fit_auto, fit_auto_stream
+from jgen._auto.parts import Kind
 from jgen._calibration.model import CalibratedClassifier
 from jgen._numerics.errors import DataError
 from jgen._tables.cells import Batch
@@ -10,7 +11,7 @@ from jgen._tables.encoder import Encoder
 from jgen._tables.running import Running
 from jgen._tables.spool import Spool
 
-_KINDS = {
+_KINDS: dict[str, Kind] = {
     "number": "numbers",
     "count": "counts",
     "category": "categories",
@@ -20,7 +21,7 @@ _KINDS = {
 }
 
 
-def auto_kinds(encoder: Encoder) -> dict[str, str]:
+def auto_kinds(encoder: Encoder) -> dict[str, Kind]:
     """The `kinds` of `fit_auto`, for what a `settled` encoder encodes."""
     return {part: _KINDS[encoder.kinds[names[0]]] for part, names in encoder.parts.items()}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,10 +12,11 @@ from jgen._families.categorical import LevelCounts
 from jgen._families.categorical.counts import association
 from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._generative.model import Classifier
+from jgen._numerics.platform.sizes import round_up
 from jgen._numerics.wide import Wide
 from jgen._tables.classifier import TableClassifier
 
-_MOST_SIGNS = 6
+_MOST_SIGNS, _FEWEST_OUTCOMES = 6, 32
 
 
 class Contrast(NamedTuple):
@@ -65,17 +66,25 @@ def _numbers(table: TableClassifier, names: list[str], moments: ScaledMoments) -
 def _counts(table: TableClassifier, names: list[str], statistics: Mapping[str, Wide]) -> Iterator[Contrast]:
     events, exposure = (np.asarray(statistics[key].high).T for key in ("events", "exposure"))
     for name, totals, rows in zip(names, events, exposure, strict=True):
-        strength, shares = jax.device_get(association(np.stack([totals, rows], 1)))
-        yield Contrast(name, float(strength), _extremes(table.classes, shares[:, 0]))
+        strength, shares = _association(np.stack([totals, rows], 1))
+        yield Contrast(name, strength, _extremes(table.classes, shares[:, 0]))
 
 
 def _categories(table: TableClassifier, names: list[str], levels: LevelCounts) -> Iterator[Contrast]:
     counts = np.asarray(levels.counts.high)
     for name, (start, stop) in zip(names, pairwise(accumulate(levels.levels, initial=0)), strict=True):
-        strength, shares = jax.device_get(association(counts[:, start:stop]))
+        strength, shares = _association(counts[:, start:stop])
         label, level = np.unravel_index(shares.argmax(), shares.shape)
         detail = f"{list(table.encoder.vocabularies[name])[level]} in {table.classes[label]}" if strength > 0 else ""
-        yield Contrast(name, float(strength), detail)
+        yield Contrast(name, strength, detail)
+
+
+def _association(counts: Float[np.ndarray, "k c"]) -> tuple[float, Float[np.ndarray, "k c"]]:
+    """Outcomes that never occur change nothing, and let columns of many sizes share a program."""
+    size = counts.shape[1]
+    padded: Any = np.pad(counts, ((0, 0), (0, round_up(max(size, _FEWEST_OUTCOMES), 1) - size)))
+    strength, shares = jax.device_get(association(padded))
+    return float(strength), shares[:, :size]
 
 
 def _extremes(classes: Sequence[str], values: Float[np.ndarray, " k"]) -> str:
@@ -97,7 +106,7 @@ def _from_counts(table: TableClassifier, name: str, statistics: Mapping[str, Wid
         start = ["^"] if kind != "text" and len(symbols) <= table.encoder.order else []
         return (" " if kind == "tokens" else "").join(start + symbols)
 
-    shares = np.asarray(association(counts.reshape(len(counts), -1))[1])
+    shares = _association(counts.reshape(len(counts), -1))[1]
     return Signs(name, [[spelled(cell) for cell in _largest(row) if row[cell] > 0] for row in shares])
 
 

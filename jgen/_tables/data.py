@@ -17,7 +17,7 @@ from jgen._tables.layout import Layout
 from jgen._tables.names import require_columns, spelled_as
 from jgen._tables.numerals import DecimalMark
 from jgen._tables.paths import expand, partitions
-from jgen._tables.readers import FileReader, Npy, Parsed, RawBatch
+from jgen._tables.readers import FileReader, Npy, Parquet, Parsed, RawBatch
 from jgen._tables.spelling import USUAL_MISSING, Spelling
 
 _LONG_SAMPLE_ROWS = 2**15
@@ -89,10 +89,14 @@ class TableFiles:
 
     def verbatim(self, names: Sequence[str], typed: bool) -> Iterator[pa.Table]:
         """These columns as they are written. With `typed`, they keep the types that Parquet files agree on."""
-        types = [[getattr(r, "types", r.names)[r.names.index(name)] for name in names] for r in self.readers]
-        typed = typed and all(own == types[0] for own in types)
+        places, types = [], set()
         for reader in self.readers:
-            yield from (pa.table(record.columns, list(names)) for record in reader.verbatim(names, typed))
+            require_columns(names, own := spelled_as(names, reader.names), reader.path)
+            places.append([own.index(name) for name in names])
+            types.add(tuple(reader.types[i] for i in places[-1]) if isinstance(reader, Parquet) else ())
+        for reader, columns in zip(self.readers, places, strict=True):
+            for record in reader.verbatim(columns, typed and len(types) == 1):
+                yield pa.table(record.columns, list(names))
 
     def samples(self, name: str) -> Iterator[Cells]:
         """The sample of one column, and then a longer one: that of a wide table has few rows."""

@@ -5,11 +5,14 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from jgen._tables.cells import Batch, Coded, Kind
+from jgen._tables.cells import Batch, Cells, Coded, Kind
 
+_MONTHS = "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"
+_WEEKDAYS = "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"
+# Numbered, so that they sort as a calendar does.
 _LEVELS = {
-    "month": ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"],
-    "weekday": ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
+    "month": [f"{number:02} {name}" for number, name in enumerate(_MONTHS, 1)],
+    "weekday": [f"{number} {name}" for number, name in enumerate(_WEEKDAYS, 1)],
     "hour": [f"{hour:02}h" for hour in range(24)],
 }
 _EPOCH, _YEAR = datetime(1970, 1, 1), timedelta(365.2425)
@@ -25,5 +28,5 @@ def features(name: str, cells: Coded, moments: Sequence[datetime | None]) -> Bat
     years = [np.nan if when is None else _EPOCH.year + (when - _EPOCH) / _YEAR for when in moments]
     fields = [(-1, -1, -1) if when is None else (when.month - 1, when.weekday(), when.hour) for when in moments]
     codes = np.array([*fields, (-1, -1, -1)], np.int32).T[:, cells.codes]
-    columns = [cells.looked_up(years, np.nan, float), *map(Coded, _LEVELS.values(), codes)]
+    columns: list[Cells] = [cells.looked_up(years, np.nan, float), *map(Coded, _LEVELS.values(), codes)]
     return dict(zip(feature_kinds(name), columns, strict=True))

@@ -19,7 +19,9 @@ _CLOCK = re.compile(
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.年년] ?(\d\d?)[-/.月월] ?(\d\d?)[.日일]?|(\d\d)(\d\d))")
 # With points, short fields would take in version numbers.
 _THREE_NUMBERS = re.compile(r"(?!.*\b\d\..*\.\d\d$)(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)\.?")
-_NAMED_MONTH = re.compile(r"(?=.*[A-Za-z]{3})\D{0,24}\d{1,4}\D{1,14}\d{1,4}")
+_NAMED_MONTH = re.compile(r"(?i)(?=.*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))\D{0,24}\d{1,4}\D{1,14}\d{1,4}")
+_LONGEST = 80
+_TWO_NUMBERS = re.compile(r"\d\D+\d")
 # A fixed pivot, so that a file means the same in any year.
 _FIRST_SHORT_YEAR = 1940
 
@@ -67,13 +69,13 @@ def order_of(texts: Collection[str]) -> DateOrder:
 
 def clear_dates(texts: Collection[str]) -> dict[str, datetime]:
     """Those of `texts` that are dates, though not in ISO's form, and in no doubt about day and month."""
-    written = [text for text in texts if not _ISO.fullmatch(text) and not text.isdigit()]
+    written = [text for text in texts if _TWO_NUMBERS.search(text, 0, _LONGEST) and not _ISO.fullmatch(text)]
     order = order_of(written)
     return {text: found for text in written if (found := moment(text, order))}
 
 
 def _split(text: str) -> tuple[str, str]:
-    text = " ".join(text.split())
+    text = " ".join(text.split()) if len(text) <= _LONGEST else ""
     clock = _CLOCK.search(text)
     return (text[: clock.start()], clock[1]) if clock else (text, "")
 

@@ -62,8 +62,8 @@ class Delimited(FileReader):
                 for name, i in place.items()
             }
 
-    def verbatim(self, names: Sequence[str], typed: bool) -> Iterator[pa.RecordBatch]:
-        columns = ", ".join(f"c{self.names.index(name)}" for name in names)
+    def verbatim(self, places: Sequence[int], typed: bool) -> Iterator[pa.RecordBatch]:
+        columns = ", ".join(f"c{i}" for i in places)
         return self._text_records(f"SELECT {columns} FROM rows", self.batch_rows, 0)
 
     def declared_numbers(self) -> list[bool]:

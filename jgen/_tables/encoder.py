@@ -132,7 +132,9 @@ class Encoder:
 
     def emptied(self) -> "Encoder":
         """One that reads rows as this one does, but has seen none."""
-        kinds = self.kinds | dict.fromkeys(self.few_values, "number")
+        kinds: dict[str, Kind] = {
+            name: "number" if name in self.few_values else kind for name, kind in self.kinds.items()
+        }
         vocabularies: dict[str, Vocabulary] = {name: {} for name, kind in kinds.items() if kind not in NUMERIC}
         few_values: dict[str, dict[float, int]] = {name: {} for name in self.few_values}
         return replace(self, kinds=kinds, vocabularies=vocabularies, few_values=few_values).trimmed()
@@ -277,7 +279,7 @@ class Encoder:
 
 
 def _with_date_features(readings: Mapping[str, Reading]) -> dict[str, Reading]:
-    expanded = {}
+    expanded: dict[str, Reading] = {}
     for name, reading in readings.items():
         features = feature_kinds(name) if reading.kind == "date" else {}
         if taken := [feature for feature in features if feature != name and feature in readings]:

@@ -144,7 +144,7 @@ def _choose(name: str, cells: Cells, spelling: Spelling) -> Reading:
 
 def _mostly_dates(texts: list[str]) -> bool:
     """Eight digits are a date only on request."""
-    return 5 * sum(not text.isdigit() and is_date(text) for text in texts) > 4 * len(texts)
+    return 5 * sum(not PLAIN_NUMBER.fullmatch(text) and is_date(text) for text in texts) > 4 * len(texts)
 
 
 def _mostly_numbers(counts: Counter[str]) -> bool:

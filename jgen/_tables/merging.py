@@ -60,7 +60,7 @@ def _pooled(
     for part in others:
         pooled.absorb(part)
     pooled.finish()
-    total = None if None in gaps else dict(sum(map(Counter, gaps), Counter()))
+    total = None if None in gaps else dict(sum((Counter(own) for own in gaps if own), Counter[str]()))
     return replace(first, model=pooled.estimated(), gaps=total, **pooled.facts())
 
 
@@ -69,9 +69,9 @@ def _resumed(table: TableClassifier, named: Encoder) -> Running:
     assert isinstance(table.model, Classifier)
     summary = table.model.summary_for("Merging")
     statistics = dict(zip(named.parts, map(summary.statistics.get, table.encoder.parts), strict=True))
-    rows, weights = (
-        totals and Counter(dict(zip(table.classes, totals, strict=True)))
-        for totals in (table.class_rows, table.class_weights)
+    rows = Counter(dict(zip(table.classes, table.class_rows, strict=True)))
+    weights = (
+        None if table.class_weights is None else Counter(dict(zip(table.classes, table.class_weights, strict=True)))
     )
     return Running(table.options, named, numbered(table.classes), holding(named, summary, statistics), rows, weights)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jgen._generative.model import Classifier
+from jgen._logistic.model import LogisticClassifier
 from jgen._tables.classifier import TableClassifier
 
 
@@ -42,7 +43,7 @@ class Discriminants(NamedTuple):
 
 def coefficients(table: TableClassifier) -> dict[str, list[Coefficient]]:
     """For a logistic model, the log-odds of each class against the first, with each level against its first."""
-    assert table.design is not None
+    assert table.design is not None and isinstance(table.model, LogisticClassifier)
     names, terms = table.design.terms(table.encoder)
     by_class = np.column_stack([table.model.bias, table.model.weights])
     estimates = (terms @ (by_class[1:] - by_class[0]).T).T

@@ -34,7 +34,7 @@ def of_classes(
 
 def of_sets(classes: Sequence[str], members: Bool[np.ndarray, "n k"]) -> Columns:
     sets, places = np.unique(members, axis=0, return_inverse=True)
-    texts = ["|".join(classes[i] for i in np.flatnonzero(row)) for row in sets]
+    texts = ["|".join(classes[i] for i in np.flatnonzero(row).tolist()) for row in sets]
     return [("set", named(texts, places)), ("set_size", members.sum(1))]
 
 

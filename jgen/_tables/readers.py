@@ -43,8 +43,8 @@ class FileReader(abc.ABC):
         """The named columns, `size` rows at a time: as text, or if `numeric`, perhaps as floats or `Parsed`."""
 
     @abc.abstractmethod
-    def verbatim(self, names: Sequence[str], typed: bool) -> Iterator[pa.RecordBatch]:
-        """The named columns as they are written: as text, or if `typed`, in the types that the file gives them."""
+    def verbatim(self, places: Sequence[int], typed: bool) -> Iterator[pa.RecordBatch]:
+        """These columns as they are written: as text, or if `typed`, in the types that the file gives them."""
 
     @abc.abstractmethod
     def declared_numbers(self) -> list[bool]:
@@ -100,11 +100,11 @@ class Parquet(FileReader):
             frame = nw.from_native(pa.table(record), eager_only=True)
             yield {name: whole_cells(frame[f"c{i}"], numeric[name]) for name, i in place.items()}
 
-    def verbatim(self, names: Sequence[str], typed: bool) -> Iterator[pa.RecordBatch]:
+    def verbatim(self, places: Sequence[int], typed: bool) -> Iterator[pa.RecordBatch]:
         def output(i: int) -> str:
             return f"$folder{i}::VARCHAR" if i in self._constants else f"#{i + 1}{'' if typed else '::VARCHAR'}"
 
-        columns = ", ".join(f"{output(i)} AS c{i}" for i in map(self.names.index, names))
+        columns = ", ".join(f"{output(i)} AS c{i}" for i in places)
         return self._records(f"SELECT {columns} FROM {self._SOURCE}", self.batch_rows)
 
     def _records(self, query: str, size: int) -> Iterator[pa.RecordBatch]:
@@ -136,7 +136,8 @@ class Npy(FileReader):
             columns = dict(zip(self.names, self._columns().values(), strict=True))
             yield {name: cells(columns[name][start : start + size], wanted) for name, wanted in numeric.items()}
 
-    def verbatim(self, names: Sequence[str], typed: bool) -> Iterator[pa.RecordBatch]:
+    def verbatim(self, places: Sequence[int], typed: bool) -> Iterator[pa.RecordBatch]:
+        names = [self.names[i] for i in places]
         for batch in self.unparsed(dict.fromkeys(names, False), self.batch_rows):
             cells = [coded(batch, name) for name in names]
             yield pa.record_batch([pa.array(c.looked_up(c.values, None, object), pa.string()) for c in cells], names)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -30,11 +31,11 @@ def renumbered(
 ) -> Summary:
     """A summary of those columns and values, for `target`."""
 
-    def values(name: str) -> Int[np.ndarray, " size"]:
+    def values(name: str) -> Any:
         return positions(target.vocabularies[name], vocabularies[name], target.sizes[name])
 
     def moved(part: str, names: list[str], statistics: PyTree) -> PyTree:
-        columns = positions(names, numbered(parts[part]), len(names))
+        columns: Any = positions(names, numbered(parts[part]), len(names))
         match target.kinds[names[0]]:
             case "number" | "count":
                 return statistics if names == parts[part] else take_columns(statistics, columns)
@@ -54,7 +55,7 @@ def renumbered(
 def with_classes(summary: Summary, classes: Int[np.ndarray, " k"]) -> Summary:
     """`Summary.take_classes`, on the host."""
     with precision_of(summary.dtype):
-        totals = placed(take_classes(jax.device_get((summary.class_weights, summary.statistics)), classes))
+        totals = placed(take_classes(jax.device_get((summary.class_weights, summary.statistics)), classes))  # type: ignore[arg-type]
         return replace(summary, class_weights=totals[0], statistics=totals[1])
 
 

@@ -19,7 +19,7 @@ TIMES = DAYS + pd.to_timedelta(["16:28:00", "00:05:00", "12:00:00", "0s"])
 def check(batch, expected):
     years = 1970 + (expected - pd.Timestamp("1970")) / pd.Timedelta(days=365.2425)
     np.testing.assert_allclose(batch["x"], years, rtol=1e-13)
-    for field, form in ("month", "%b"), ("weekday", "%a"), ("hour", "%Hh"):
+    for field, form in ("month", "%m %b"), ("weekday", "%u %a"), ("hour", "%Hh"):
         cells = batch[f"x ({field})"]
         assert cells.looked_up(cells.values, "", object).tolist() == expected.dt.strftime(form).fillna("").tolist()
 

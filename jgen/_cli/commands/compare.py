@@ -29,6 +29,7 @@ def run(given: Given) -> None:
     data, readings, names = inputs.survey(given)
     outputs.check_plot(given.plot)
     outputs.check_predictions(given.output, data.paths)
+    kept = outputs.kept_cells(data, given.keep, given.output)
     candidates = list(dict.fromkeys(inputs.model_options(given, name) for name in given.model or ["auto", *names]))
     usable = [options.usable(readings) for options in candidates]
     # A model may take up a column that the others leave out, or need the truth values of one as numbers.
@@ -55,7 +56,6 @@ def run(given: Given) -> None:
         raise ValueError("No model could be fitted.")
     results = dict(sorted(results.items(), key=lambda item: item[1].overall()[0]["log_loss"]))
     if given.output:
-        kept = outputs.kept_cells(data, list(dict.fromkeys(given.keep or ())), given.output)
         outputs.write_predictions(given.output, _held_out_rows(folds, given.label, results, kept))
     if given.plot:
         from jgen._cli import pictures

@@ -22,11 +22,10 @@ def run(given: Given) -> None:
     if given.threshold is not None and policy.event is not None:
         note(f"Predicting {table.classes[policy.event]!r} where its probability is {given.threshold:g} or more.")
     columns = list(table.encoder.columns)
-    keep = inputs.kept_columns(given, columns)
-    data = inputs.open_data(given, given.data, [*columns, *keep], table)
+    data = inputs.open_data(given, given.data, columns, table)
     outputs.check_predictions(given.output, [*data.paths, given.model_file, *(given.held_out or ())])
     least = _least_in_a_set(table, given)
-    kept = outputs.in_turn(outputs.kept_cells(data, keep, given.output))
+    kept = outputs.in_turn(outputs.kept_cells(data, given.keep, given.output))
 
     def parts() -> Iterator[pa.Table]:
         done = 0
