@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import logsumexp
+from sklearn.datasets import load_digits
 from sklearn.mixture import GaussianMixture
 
 import jgen
@@ -206,3 +207,12 @@ def test_sparse_numbers_give_the_model_that_dense_ones_give():
     close(
         jgen.fit(family, scipy.sparse.csr_array(x), Y).predict_proba(x), jgen.fit(family, x, Y).predict_proba(x), 1e-3
     )
+
+
+@exhaustive
+def test_components_do_not_shrink_onto_pixels_that_are_nearly_always_blank():
+    x, y = load_digits(return_X_y=True)
+    with warnings.catch_warnings(action="error"):
+        model = jgen.fit(jgen.Mixture(jgen.Gaussian("diag"), 4), x[::2], y[::2])
+    alone = jgen.fit(jgen.Gaussian("diag"), x[::2], y[::2])
+    assert (np.asarray(model.predict(x[1::2])) == y[1::2]).sum() > (np.asarray(alone.predict(x[1::2])) == y[1::2]).sum()

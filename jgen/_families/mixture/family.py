@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from jgen._families.contract import Density, Family, Input, Method, by_part, changed
 from jgen._families.mixture.density import MixtureDensity
+from jgen._families.mixture.prior import for_components
 from jgen._families.mixture.proportions import proportions_and_faults
 from jgen._families.mixture.sharing import by_nearest_centre, by_responsibility
 from jgen._families.mixture.start import Start, k_means
@@ -43,7 +44,8 @@ class Mixture(Family[Statistics, MixtureDensity]):
 
     Arguments:
 
-    - `family`: the family of each component, with its prior. A tied covariance is shared by all of them.
+    - `family`: the family of each component, with its prior. A tied covariance is shared by all of them. Left out,
+      the `strength` of a full Gaussian is 16, and that of a diagonal or spherical one 4.
     - `components`: m, the most in a class.
     - `rows_per_component`: a class gets no more than one component for each so many rows.
     - `seed`: of k-means.
@@ -120,10 +122,14 @@ class Mixture(Family[Statistics, MixtureDensity]):
         return {"start": Learned.of(self.start, members.weights), "sums": sums, "log_likelihood": log_likelihood}
 
     def estimate(self, statistics: Statistics, method: Method) -> tuple[MixtureDensity, PyTree]:
-        return self._mixed(statistics, *self.family.estimate(_inner(statistics), method))
+        return self._mixed(statistics, *self._with_prior(statistics).estimate(_inner(statistics), method))
 
     def estimate_held(self, statistics: Statistics, anchor: Statistics, method: Method) -> tuple[Any, PyTree]:
-        return self._mixed(statistics, *self.family.estimate_held(_inner(statistics), _inner(anchor), method))
+        estimated = self._with_prior(statistics).estimate_held(_inner(statistics), _inner(anchor), method)
+        return self._mixed(statistics, *estimated)
+
+    def _with_prior(self, statistics: Statistics) -> Family:
+        return for_components(self.family, statistics["sums"].counts.dtype)
 
     def _mixed(self, statistics: Statistics, components: Density, faults: PyTree) -> tuple[MixtureDensity, PyTree]:
         proportions, faults = proportions_and_faults(statistics["sums"].counts.value, faults, self.components)
@@ -202,7 +208,7 @@ class Mixture(Family[Statistics, MixtureDensity]):
         return self.family.needs_care(_inner(statistics))
 
     def log_prior(self, density: MixtureDensity, anchor: Statistics, method: Method) -> Float[Array, ""] | float:
-        return self.family.log_prior(density.components, _inner(anchor), method)
+        return self._with_prior(anchor).log_prior(density.components, _inner(anchor), method)
 
     def background(self, statistics: Statistics, method: Method) -> MixtureDensity:
         whole = jnp.ones((1, 1), statistics["sums"].counts.dtype)
