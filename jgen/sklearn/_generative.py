@@ -111,7 +111,7 @@ class Generative(Estimator):
 
     @fitted
     def _log_prior(self) -> Float[np.ndarray, " k"]:
-        return (self._state.calibrated or self._generative).rule.log_prior
+        return np.asarray((self._state.calibrated or self._generative).rule.log_prior)
 
     @abc.abstractmethod
     def _recipe(self) -> Recipe:
