@@ -69,7 +69,9 @@ def _joined(table: dict[Keys, Part], of_numbers: maps.Map, of_categories: maps.M
 def _kernels(table: dict[Keys, Part], sizes: Sizes, seed: int) -> dict[str, Family]:
     """Linear discriminants of kernel features: one that follows thresholds, and one for smooth boundaries."""
     numbers = sum(part.columns for part in table.values() if part.kind != "categories")
-    ramps = min(_MOST_RAMPS, _MOST_RAMP_FEATURES // max(1, numbers)) if numbers <= _MANY_COLUMNS else 0
+    # With many rows, the time goes to the distances among these features.
+    room = _MOST_RAMP_FEATURES if sizes.rows <= _MANY_ROWS else _MOST_RAMP_FEATURES // 4
+    ramps = min(_MOST_RAMPS, room // max(1, numbers)) if numbers <= _MANY_COLUMNS else 0
     count = min(max(_FEWEST_LANDMARKS, round_up(sizes.classes)), _MOST_LANDMARKS)
 
     def kernel(ramps: int, height: float, bandwidth: float, floor: float, seed: int) -> Family:
