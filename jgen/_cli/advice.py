@@ -10,6 +10,7 @@ _REWORDINGS = {
     r"^(alpha|l2|order) must\b": r"--\1 must",
     r"Use a stronger prior, or float64": "Use --model naive-bayes, or --ignore that column",
     r" or the weights, or use float64": "",
+    r"(?<=steps\. )Raise max_steps": "Use --model naive-bayes, or --ignore the columns that are mostly missing",
     r"make them NaN": "name them with --missing",
     r"Give it rows, or a class_prior of 0": "Give it rows",
 }

@@ -49,8 +49,9 @@ def _experts(table: TableClassifier) -> None:
     rows = [(name, figure(weight, ".3f"), figure(gain, ".4f")) for name, weight, gain in experts]
     print_table(["Expert", ">Weight", ">Worth"], rows)
     if np.isfinite(loss := float(model.log_loss)):
-        guessed = -table.shares @ np.log(table.shares)
-        line(f"Held-out log-loss {loss:.4f}, against {abs(guessed):.4f} for the class shares.", gap=True)
+        guessed = f", against {abs(table.shares @ np.log(table.shares)):.4f} for the class shares"
+        # The only row of a class cannot be held out, so the two figures would be of different rows.
+        line(f"Held-out log-loss {loss:.4f}{guessed if min(table.class_rows) > 1 else ''}.", gap=True)
         line("An expert's worth is how much that rises without it.")
 
 
