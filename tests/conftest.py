@@ -1,4 +1,3 @@
-import gc
 import os
 from pathlib import Path
 
@@ -15,7 +14,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 threadpoolctl.threadpool_limits(1, "blas")
 
 # Tests patch jgen and count compilations. Those of the cache turn it on themselves.
-os.environ["JGEN_CACHE"] = "off"
+os.environ.setdefault("JGEN_CACHE", "off")
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -31,8 +30,6 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("jgen")
 
-MEMORY_MAPS = Path("/proc/self/maps")
-
 
 def pytest_addoption(parser):
     parser.addoption("--optimized", action="store_true", help="compile as users do, which takes much longer")
@@ -47,15 +44,6 @@ def pytest_configure(config):
         else:
             flags.append("--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true")
         os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
-
-
-@pytest.fixture(autouse=True)
-def room_for_programs(compilations):
-    """Each compiled program holds hundreds of memory maps, and Linux allows a process 65,530."""
-    yield
-    if compilations and MEMORY_MAPS.exists() and MEMORY_MAPS.read_bytes().count(b"\n") > 45_000:
-        jax.clear_caches()
-        gc.collect()
 
 
 @pytest.fixture(params=[np.float32, pytest.param(np.float64, marks=pytest.mark.exhaustive)], ids=["float32", "float64"])
