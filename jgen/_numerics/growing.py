@@ -4,7 +4,6 @@ Just before a program runs, each `Growing` node of its arguments becomes a `Roun
 whose sizes are data. Its results are made exact again at once. Nothing that a user or a file sees is rounded.
 """
 
-import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -18,8 +17,6 @@ from jgen._numerics.statistics import Statistic
 
 Tree = TypeVar("Tree")
 
-# By the identity of each living module: its rounded form, or None if it has none.
-_kept: dict[int, Any] = {}
 
 
 class Growing:
@@ -57,16 +54,6 @@ def rounded_sizes(tree: Tree) -> Tree:
         return tree
     exact = [_is_growing(node) and not isinstance(node, Rounded) for node in nodes]
     return structure.unflatten([type(n).rounded(n) if rounds else n for n, rounds in zip(nodes, exact, strict=True)])
-
-
-def kept_rounded(module: Tree) -> Tree:
-    """`rounded_sizes`, worked out once for a model that predicts again and again."""
-    if not isinstance(module, eqx.Module):
-        return module
-    if id(module) not in _kept:
-        weakref.finalize(module, _kept.pop, id(module), None)
-        _kept[id(module)] = None if (rounded := rounded_sizes(module)) is module else placed(rounded)
-    return module if (kept := _kept[id(module)]) is None else kept
 
 
 def exact_sizes(tree: Tree) -> Tree:

@@ -18,12 +18,12 @@ from jgen._data.rows.workers import one_blas_thread
 from jgen._numerics.checks import is_traced, transforming
 from jgen._numerics.control import surely_false
 from jgen._numerics.errors import DataError
-from jgen._numerics.growing import kept_rounded
+from jgen._numerics.growing import rounded_sizes
 from jgen._numerics.platform.float64 import in_float64, precision_of
 from jgen._numerics.wide import unfoldable
 from jgen._prediction import outputs
 from jgen._prediction.batch_axes import as_matrices, naming_rows
-from jgen._prediction.padding import padded_values
+from jgen._prediction.padding import map_complete_rows
 
 if TYPE_CHECKING:
     from jgen._prediction.model import Model
@@ -52,7 +52,8 @@ def evaluate(model: "Model", output: Output, x: PyTree, rule: PyTree = None, *, 
 def _evaluate(model: "Model", output: Output, x: PyTree, rule: PyTree, incomplete: bool) -> Any:
     rule = model.rule if rule is None else rule
     rule = unfoldable(rule) if transforming() else rule
-    linear = output in _LINEAR and getattr(model, "method", None) != "predictive"
+    method = getattr(model, "method", "mean")
+    linear = output in _LINEAR and method != "predictive"
     dtype, num_classes = model.dtype, model.num_classes
     with precision_of(dtype):
         data = unlabelled(model.reader, x, dtype, whole_cells=not linear)
@@ -60,21 +61,19 @@ def _evaluate(model: "Model", output: Output, x: PyTree, rule: PyTree, incomplet
         if data.num_rows == 0:
             raise DataError("x has no rows.")
         cells = min(_MOST_MODEL_CELLS, num_classes * sum(width or 1 for _, width in data.widths))
-        rows = data.rows(cells, num_classes)
+        rows = partial(data.rows, cells, num_classes)
         if data.dtype != dtype:
             output = _in_model_precision(output)
         if transforming():
             complete = unskipped_parts(data.reader) and surely_false(has_missing(data))
-            values, failed = rows.map(kernel(output, rule if complete else _marginal(rule)))
+            values, failed = rows().map(kernel(output, rule if complete else _marginal(rule)))
         elif incomplete and unskipped_parts(data.reader):
-            values, failed = _by_pattern(data, rows, kernel(output, _marginal(rule)))
+            values, failed = _by_pattern(data, rows(), kernel(output, _marginal(rule)))
         else:
-            rule = kept_rounded(rule)
-            padded = padded_values(rule, getattr(model, "method", "mean"), output, data, num_classes, cells)
-            values, failed = padded or rows.map(kernel(output, rule))
+            values, failed = map_complete_rows(output, rule, method, data, num_classes, cells)
             # Complete rows never pay for compiling the marginals.
             if failed and len({jax.tree.structure(rule), jax.tree.structure(marginal := _marginal(rule))}) > 1:
-                values, failed = _by_pattern(data, rows, kernel(output, marginal), values)
+                values, failed = _by_pattern(data, rows(), kernel(output, rounded_sizes(marginal)), values)
         if is_traced(failed) or not failed:
             return values
         diagnosis.raise_for_entries(data, fitting=False)

@@ -12,22 +12,24 @@ import numpy as np
 from jgen._data.dataset import Dataset
 from jgen._data.padding import Shape, cells_of, may_pad, with_shape
 from jgen._data.rows.base import kernel
+from jgen._numerics.growing import rounded_sizes
 from jgen._numerics.padding import is_movable, placed
-from jgen._prediction import outputs
+from jgen._prediction.outputs import Rule
 from jgen._programs import copying
 
 
 @dataclass
-class _Known:
-    """Of one rule: what may be padded, the most numbers in one of its arrays, and its last padded form."""
+class _Forms:
+    """Of one rule: its form with `rounded` levels, what else may be padded, and the form that was last `padded`."""
 
+    rounded: Rule | None
     shape: Shape | None
-    cells: int
-    padded: tuple[Shape, outputs.Rule] | None = None
+    largest_array: int
+    padded: tuple[Shape, Rule] | None = None
 
 
-# By the identity of each living rule.
-_known: dict[int, _Known] = {}
+# By the identity of each living rule, so that a model that predicts again and again is padded once.
+_forms: dict[int, _Forms] = {}
 
 
 @partial(copying, static_argnums=1)
@@ -35,25 +37,29 @@ def cut_back(rule: Any, shape: Shape) -> Any:
     return placed(rule.with_shape(shape))
 
 
-def padded_values(
-    rule: Any, method: str, output: Callable[..., Any], data: Dataset, num_classes: int, fixed_cells: int
-) -> tuple[Any, Any] | None:
-    """What `Rows.map` gives for complete rows, or None where padding would change nothing or is not possible."""
-    if not (hasattr(output, "ignores_padding") and isinstance(rule, outputs.Rule)):
-        return None
-    if (known := _known.get(id(rule))) is None:
-        leaves = jax.tree.leaves(rule)
-        can_pad = all(map(is_movable, leaves))
-        shape = rule.shape(num_classes, data.widths, method) if can_pad else None
-        known = _known[id(rule)] = _Known(shape, max(map(np.size, leaves)))
-        weakref.finalize(rule, _known.pop, id(rule), None)
-    if known.shape is None or not may_pad(data):
-        return None
-    if (larger := known.shape.rounded_up(cells_of(data, num_classes), known.cells)) == known.shape:
-        return None
-    if (padded := known.padded) is None or padded[0] != larger:
-        padded = known.padded = larger, placed(rule.with_shape(larger))
-    values, failed = with_shape(data, larger).rows(fixed_cells, larger.classes).map(kernel(output, padded[1]))
-    if values.ndim == 2 and larger.classes > num_classes:
+def map_complete_rows(
+    output: Callable[..., Any], rule: Any, method: str, data: Dataset, num_classes: int, fixed_cells: int
+) -> tuple[Any, Any]:
+    """What `Rows.map` gives for `output`, at a padded size where that is possible."""
+    classes = num_classes
+    if isinstance(rule, Rule):
+        forms = _forms.get(id(rule)) or _noted(rule, method, data, num_classes)
+        rule = forms.rounded or rule
+        if forms.shape is not None and hasattr(output, "ignores_padding") and may_pad(data):
+            larger = forms.shape.rounded_up(cells_of(data, num_classes), forms.largest_array)
+            if larger != forms.shape:
+                if (padded := forms.padded) is None or padded[0] != larger:
+                    padded = forms.padded = larger, placed(rule.with_shape(larger))
+                rule, data, classes = padded[1], with_shape(data, larger), larger.classes
+    values, failed = data.rows(fixed_cells, classes).map(kernel(output, rule))
+    if values.ndim == 2 and classes > num_classes:
         values = np.ascontiguousarray(np.asarray(values)[:, :num_classes])
     return values, failed
+
+
+def _noted(rule: Rule, method: str, data: Dataset, num_classes: int) -> _Forms:
+    leaves, rounded = jax.tree.leaves(rule), rounded_sizes(rule)
+    shape = rule.shape(num_classes, data.widths, method) if all(map(is_movable, leaves)) else None
+    forms = _forms[id(rule)] = _Forms(None if rounded is rule else placed(rounded), shape, max(map(np.size, leaves)))
+    weakref.finalize(rule, _forms.pop, id(rule), None)
+    return forms
