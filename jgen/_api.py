@@ -32,8 +32,9 @@ from jgen._generative.fit import fit
 from jgen._generative.given import from_density
 from jgen._generative.incomplete import summarize_incomplete, summarize_mixture
 from jgen._generative.learning import learn, learn_stream
+from jgen._generative.merging import merge
 from jgen._generative.model import Classifier
-from jgen._generative.pipeline import estimate, merge, summarize
+from jgen._generative.pipeline import estimate, summarize
 from jgen._generative.semi_supervised import fit_em
 from jgen._generative.stream import summarize_stream
 from jgen._generative.summary import Summary

@@ -21,7 +21,8 @@ from jgen._data.streams.one_pass import count_rows, dataset_of
 from jgen._families.contract import Family, Input, Method, Reader
 from jgen._generative.incomplete import expected_summary, summarize_incomplete
 from jgen._generative.learning import learned_from, sized_for
-from jgen._generative.pipeline import estimate_checked, merge, summarize_data
+from jgen._generative.merging import merge
+from jgen._generative.pipeline import estimate_checked, summarize_data
 from jgen._generative.summary import Summary
 from jgen._generative.validation.folded import without
 from jgen._numerics.errors import DataError

@@ -11,7 +11,7 @@ from jgen._families.contract import Family, Method
 from jgen._generative.bayes import BayesRule
 from jgen._generative.em import Goal, quickly_first, run_em
 from jgen._generative.learning import recalled
-from jgen._generative.pipeline import merge
+from jgen._generative.merging import merge
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import transforming
 from jgen._numerics.errors import ConvergenceWarning

@@ -23,15 +23,8 @@ from jgen._generative.care import summarize_traced
 from jgen._generative.components import refine_components
 from jgen._generative.em import Goal, quickly_first, run_em
 from jgen._generative.learning import recalled
-from jgen._generative.pipeline import (
-    check_same_kind,
-    check_summary,
-    checked_options,
-    merge,
-    summarize_data,
-    traceable_rows,
-    with_common_classes,
-)
+from jgen._generative.merging import check_same_kind, merge, with_common_classes
+from jgen._generative.pipeline import check_summary, checked_options, summarize_data, traceable_rows
 from jgen._generative.summary import Summary, summarize_block
 from jgen._numerics.checks import poison, transforming
 from jgen._numerics.control import most_in_batch, surely_false

@@ -29,13 +29,7 @@ from jgen._generative.components import stand_in
 from jgen._generative.em import EMInfo, Goal, quickly_first, run_em
 from jgen._generative.incomplete import fill_in, rows_for_em
 from jgen._generative.model import Classifier
-from jgen._generative.pipeline import (
-    check_summary,
-    checked_options,
-    estimate_checked,
-    traceable_rows,
-    training_data,
-)
+from jgen._generative.pipeline import check_summary, checked_options, estimate_checked, traceable_rows, training_data
 from jgen._generative.summary import Summary, summarize_block, summarize_members
 from jgen._numerics.checks import cast_floats, is_traced, non_negative, transforming
 from jgen._numerics.control import surely_false

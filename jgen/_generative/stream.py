@@ -18,7 +18,8 @@ from jgen._families.contract import Family
 from jgen._generative import by_class
 from jgen._generative.care import with_enough_digits
 from jgen._generative.learning import check_family, learn_stream
-from jgen._generative.pipeline import check_summary, merge
+from jgen._generative.merging import merge
+from jgen._generative.pipeline import check_summary
 from jgen._generative.summary import Summary
 from jgen._numerics.growing import at_rounded_sizes
 

@@ -18,7 +18,6 @@ from jgen._numerics.statistics import Statistic
 Tree = TypeVar("Tree")
 
 
-
 class Growing:
     def can_round(self) -> bool:
         raise NotImplementedError

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from jgen._generative.merging import merge
 from jgen._generative.model import Classifier
-from jgen._generative.pipeline import estimate, merge, summarize
+from jgen._generative.pipeline import estimate, summarize
 from jgen._generative.summary import Summary
 from jgen._numerics.errors import DataError
 from jgen._tables.cells import Batch, coded, missing_rows, weights_of

@@ -21,9 +21,10 @@ from jgen._families.contract import Method
 from jgen._generative import scores
 from jgen._generative.care import needs_care
 from jgen._generative.fit import Draft, fit_draft
+from jgen._generative.merging import merge
 from jgen._generative.model import Classifier
 from jgen._generative.padding import padded
-from jgen._generative.pipeline import check_summary, merge, training_data
+from jgen._generative.pipeline import check_summary, training_data
 from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative
 from jgen._numerics.growing import rounded_sizes
