@@ -19,16 +19,11 @@ Scores = dict[str, dict[str, dict[str, float]]]
 _MOST_LOSS = 36
 _KEYS = "log_loss", "error"
 _OURS = {"fit_auto": ours.auto}
-_TABLES = _OURS | {
-    "calibrated QDA": ours.calibrated_qda,
-    "class shares": peers.class_shares,
-    "logistic": peers.logistic,
-    "LightGBM": peers.lightgbm,
-}
+_PEERS = {"class shares": peers.class_shares, "logistic": peers.logistic, "LightGBM": peers.lightgbm}
 MODELS = {
-    "tables": _TABLES,
-    "aside": _TABLES,
-    "large": {name: model for name, model in _TABLES.items() if name != "logistic"},
+    "tables": _OURS | {"calibrated QDA": ours.calibrated_qda} | _PEERS,
+    "aside": _OURS | _PEERS,
+    "large": _OURS | {name: model for name, model in _PEERS.items() if name != "logistic"},
     "embeddings": _OURS | {"calibrated low-rank": ours.calibrated_low_rank, "logistic": peers.logistic_on_embeddings},
     "text": _OURS | {"naive Bayes": ours.naive_bayes},
 }

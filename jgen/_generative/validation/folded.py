@@ -46,7 +46,7 @@ class Folded:
         self.others = dict(zip(folds, others, strict=True))
         if not transforming():
             check_summary(self.whole, data)
-            if not np.any(self.whole.class_weights.high):
+            if not np.asarray(self.whole.class_weights.high).any():
                 raise diagnosis.no_weight()
 
     def rule(self, family: Family, name: object, class_prior: ClassPrior) -> BayesRule:
