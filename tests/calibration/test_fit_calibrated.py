@@ -7,8 +7,9 @@ import scipy.sparse
 from scipy import optimize, special
 
 import jgen
-from jgen._calibration import fit
+from jgen._calibration import fit, newton
 from jgen._calibration.settings import best_settings
+from jgen._programs import forget_programs
 from tests.calibration.rows import COPIES, flags, log_loss
 
 X, Y, _ = flags(2000)
@@ -235,3 +236,25 @@ def test_missing_cells_are_fitted_by_em_in_arrays_and_in_streams(monkeypatch):
     streamed = jgen.fit_calibrated_stream(family, [(x[:500], y[:500]), (x[500:], y[500:])], num_classes=2)
     np.testing.assert_allclose(streamed.predict_proba(x), model.predict_proba(x), atol=1e-3)
     assert log_loss(model, x, y) == pytest.approx(float(model.log_loss), abs=0.04)
+
+
+@pytest.mark.exhaustive
+def test_hundreds_of_classes_reach_the_optimum_of_the_full_newton_step(monkeypatch):
+    random = np.random.default_rng(0)
+    y = random.integers(300, size=2400)
+    x = (random.random((2400, 24)) < random.uniform(0.05, 0.95, (300, 24))[y]).astype(np.float32).repeat(2, 1)
+    by_diagonal = jgen.fit_calibrated(FIXED, x, y)
+    monkeypatch.setattr(newton, "_MANY_CLASSES", 300)
+    forget_programs()
+    assert float(by_diagonal.log_loss) == pytest.approx(float(jgen.fit_calibrated(FIXED, x, y).log_loss), rel=1e-3)
+    assert by_diagonal.log_loss < np.log(300) - 1
+
+
+@pytest.mark.exhaustive
+def test_sharded_rows_in_float64_give_what_host_rows_do(x64, monkeypatch):
+    monkeypatch.setattr(fit, "scored_rows", lambda _: 1000)
+    rows = jax.NamedSharding(jax.make_mesh((4,), ("rows",)), jax.P("rows"))
+    x = X.astype(np.float64)
+    sharded, host = jgen.fit_calibrated(FIXED, *jax.device_put((x, Y), rows)), jgen.fit_calibrated(FIXED, x, Y)
+    assert sharded.dtype == np.float64
+    np.testing.assert_allclose(sharded.predict_proba(x), host.predict_proba(x), atol=1e-10)
