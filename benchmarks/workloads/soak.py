@@ -10,7 +10,10 @@ from benchmarks import memory
 from benchmarks.case import Figures, Skip
 
 _FAMILIES = (
-    *map(jgen.Gaussian, ("tied", "full", "diag", "spherical")),
+    jgen.Gaussian("tied"),
+    jgen.Gaussian("full"),
+    jgen.Gaussian("diag"),
+    jgen.Gaussian("spherical"),
     jgen.Multinomial(),
     jgen.Bernoulli(threshold=2),
     jgen.Poisson(),

@@ -18,7 +18,8 @@ _MODEL_MB, _FIT_MB, _STRENGTH, _QUERIES_A_CLASS = 200, 2000, 10, 15
 
 
 def build(task: str, **shape: Any) -> Case | Figures:
-    return {"low-rank": low_rank, "episode": episode, "sparse": sparse}[task](**shape)
+    tasks: dict[str, Any] = {"low-rank": low_rank, "episode": episode, "sparse": sparse}
+    return tasks[task](**shape)
 
 
 def _classes(rows: int, columns: int, classes: int, spread: float) -> tuple[np.ndarray, np.ndarray]:

@@ -52,12 +52,16 @@ def rounded_sizes(tree: Tree) -> Tree:
     if not _can_round(nodes):
         return tree
     exact = [_is_growing(node) and not isinstance(node, Rounded) for node in nodes]
-    return structure.unflatten([type(n).rounded(n) if rounds else n for n, rounds in zip(nodes, exact, strict=True)])
+    return jax.tree.unflatten(
+        structure, [type(n).rounded(n) if rounds else n for n, rounds in zip(nodes, exact, strict=True)]
+    )
 
 
 def exact_sizes(tree: Tree) -> Tree:
     nodes, structure = jax.tree.flatten(tree, _is_growing)
-    return structure.unflatten([type(node).exact(node) if isinstance(node, Rounded) else node for node in nodes])
+    return jax.tree.unflatten(
+        structure, [type(node).exact(node) if isinstance(node, Rounded) else node for node in nodes]
+    )
 
 
 def at_rounded_sizes(compute: Callable[..., Tree], *arguments: Any) -> Tree:
@@ -79,5 +83,8 @@ def merged_at_rounded_sizes(merge: Callable[[Tree, Tree], Tree], a: Tree, b: Tre
     (first, structure), (second, other_structure) = (jax.tree.flatten(tree, _is_decisive) for tree in (a, b))
     if not _can_round(first + second):
         return merge(a, b)
-    a, b = structure.unflatten(map(grown, first, second)), other_structure.unflatten(map(grown, second, first))
+    a, b = (
+        jax.tree.unflatten(structure, map(grown, first, second)),
+        jax.tree.unflatten(other_structure, map(grown, second, first)),
+    )
     return at_rounded_sizes(merge, a, b)

@@ -92,4 +92,4 @@ def placed(tree: Tree) -> Tree:
     if not any(type(leaf) is np.ndarray for leaf in leaves):
         return tree
     moved = iter(jax.device_put([leaf for leaf in leaves if type(leaf) is np.ndarray]))
-    return structure.unflatten([next(moved) if type(leaf) is np.ndarray else leaf for leaf in leaves])
+    return jax.tree.unflatten(structure, [next(moved) if type(leaf) is np.ndarray else leaf for leaf in leaves])

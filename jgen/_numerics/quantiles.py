@@ -20,11 +20,11 @@ _REACH = 2.5
 
 
 class SortedColumn(NamedTuple):
-    """Its `count` observed values come first. The rest have no weight."""
+    """Its `observed` values come first. The rest have no weight."""
 
     values: Wide
     weights: Float[Array, " n"]
-    count: Int[Array, ""]
+    observed: Int[Array, ""]
 
     @staticmethod
     def of(column: Real, weights: Float[Array, " n"]) -> "SortedColumn":
@@ -45,7 +45,7 @@ class SortedColumn(NamedTuple):
     def firsts(self) -> Bool[Array, " n"]:
         """Where each distinct value begins."""
         before = take_rows(self.values, jnp.maximum(self.places - 1, 0))
-        return ((difference(self.values, before) != 0) | (self.places == 0)) & (self.places < self.count)
+        return ((difference(self.values, before) != 0) | (self.places == 0)) & (self.places < self.observed)
 
     def masses(self) -> Float[Array, " n"]:
         """The share of each distinct value, at the place where it begins."""
@@ -64,19 +64,19 @@ def knots(column: SortedColumn, size: int) -> tuple[Wide, Float[Array, " size"]]
     """Rising values that span the column, each the mean of a separate few rows, and the mid-rank of each."""
     shares = ndtr(jnp.linspace(-_REACH, _REACH, size - 2, dtype=column.weights.dtype))
     inner = jnp.searchsorted(jnp.cumsum(column.weights), shares, method="compare_all").astype(jnp.int32)
-    last = jnp.maximum(column.count // FEWEST_AVERAGED - 1, 0)
+    last = jnp.maximum(column.observed // FEWEST_AVERAGED - 1, 0)
     groups = jnp.minimum(jnp.append(jnp.pad(inner // FEWEST_AVERAGED, (1, 0)), last), last)
 
     def knot(group: Array) -> tuple[Wide, Array]:
         start = group * FEWEST_AVERAGED
-        value = column.mean_between(start, jnp.where(group == last, column.count, start + FEWEST_AVERAGED))[0]
+        value = column.mean_between(start, jnp.where(group == last, column.observed, start + FEWEST_AVERAGED))[0]
         return value, (1 + (column.weights * jnp.sign(difference(value, column.values))).sum()) / 2
 
     return lax.map(knot, groups)
 
 
 def cuts(column: SortedColumn, bins: int) -> Int[Array, " bins_less_1"]:
-    """The places where each bin but the first begins, or `count` once the values have run out.
+    """The places where each bin but the first begins, or `observed` once the values have run out.
 
     Bins have about equal shares and never split a tie. A value with more than a bin's share counts as just that, which
     leaves the other bins to the other values.
@@ -93,9 +93,9 @@ def cuts(column: SortedColumn, bins: int) -> Int[Array, " bins_less_1"]:
 
     def next_cut(previous: Array, bins_left: Array) -> tuple[Array, Array]:
         done = take_rows(below, previous)
-        allowed = firsts & (places >= previous + FEWEST_AVERAGED) & (places <= column.count - FEWEST_AVERAGED)
+        allowed = firsts & (places >= previous + FEWEST_AVERAGED) & (places <= column.observed - FEWEST_AVERAGED)
         nearest = jnp.where(allowed, abs(below - done - (total - done) / bins_left), jnp.inf).argmin()
-        cut = jnp.where(allowed.any(), nearest.astype(jnp.int32), column.count)
+        cut = jnp.where(allowed.any(), nearest.astype(jnp.int32), column.observed)
         return cut, cut
 
     return lax.scan(next_cut, jnp.zeros((), jnp.int32), jnp.arange(bins, 1, -1, dtype=masses.dtype))[1]

@@ -41,9 +41,10 @@ class Executable:
 
     def blank_results(self) -> PyTree:
         """Zeros of the right shapes and types, once it has started."""
-        forms = self._results.forms
-        blanks = [jax.ShapeDtypeStruct(*form, weak_type=True) if weak else np.zeros(*form) for *form, weak in forms]
-        return self._results.structure.unflatten(blanks)
+        return self._results.structure.unflatten(
+            jax.ShapeDtypeStruct(shape, dtype, weak_type=True) if weak else np.zeros(shape, dtype)
+            for shape, dtype, weak in self._results.forms
+        )
 
     def _finished(self, leaves: list[Any]) -> Compiled:
         with self._lock:

@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator
 from contextvars import Context, ContextVar
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 from jaxtyping import PyTree
@@ -14,7 +14,7 @@ from jgen._programs.executable import Executable
 from jgen._programs.recent import Recent
 from jgen._programs.signature import Signature, signature_of
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 _USES_BEFORE_COMPILING = 64
 
@@ -22,7 +22,7 @@ _kept = Recent[tuple[Signature, bool], Any]()
 _next_steps: ContextVar[tuple[Callable[[PyTree], object], ...]] = ContextVar("next_steps", default=())
 
 
-def program(function: Function, static_argnums: int | tuple[int, ...] = ()) -> Function:
+def program(function: Callable[..., Result], static_argnums: int | tuple[int, ...] = ()) -> Callable[..., Result]:
     """`jax.jit`, for a function at the top level of a module. Static arguments are passed by position."""
     static = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
 
@@ -41,10 +41,10 @@ def program(function: Function, static_argnums: int | tuple[int, ...] = ()) -> F
         return executable(leaves)
 
     vars(run)["static"] = static
-    return cast(Function, run)
+    return run
 
 
-def copying(function: Function, static_argnums: int) -> Function:
+def copying(function: Callable[..., Result], static_argnums: int) -> Callable[..., Result]:
     """A `program` for a function that only copies numbers, and so gives the same bits when it runs in NumPy.
 
     It does run in NumPy, until it has met the same shapes often enough to repay compiling.
@@ -56,7 +56,7 @@ def copying(function: Function, static_argnums: int) -> Function:
         uses = next(_counter(signature_of(function, (static_argnums,), arguments, {})[0]))
         return (function if uses < _USES_BEFORE_COMPILING else compiled)(*arguments)
 
-    return cast(Function, run)
+    return run
 
 
 @functools.lru_cache(256)

@@ -66,7 +66,7 @@ def signature_of(
         if type(leaf) is np.ndarray:
             forms.append((leaf.shape, _canonical(leaf.dtype, settings[0]), False))
             continue
-        if _is_array(type(leaf)):
+        if _is_array(type(leaf)):  # type: ignore[arg-type]
             form = leaf.aval
             if leaf.committed:
                 shardings.add(leaf.sharding)
@@ -84,5 +84,5 @@ def _canonical(dtype: np.dtype, x64: bool) -> np.dtype:
 
 
 @cache
-def _is_array(kind: type) -> bool:
+def _is_array(kind: Any) -> bool:
     return issubclass(kind, jax.Array) and not issubclass(kind, jax.core.Tracer)

@@ -104,15 +104,15 @@ def _binning(bins: int, x: Real, weights: Float[Array, " n"]) -> Binning:
     def of_column(values: Real) -> tuple[Array, tuple[Wide, Array, Array]]:
         column = SortedColumn.of(values, weights)
         places = cuts(column, bins)
-        starts, stops = jnp.pad(places, (1, 0)), jnp.append(places, column.count)
+        starts, stops = jnp.pad(places, (1, 0)), jnp.append(places, column.observed)
         below, above = take_rows(column.values, places - 1), take_rows(column.values, places)
         edges = below.plus(difference(above, below) / 2)
         centres, deviations = lax.map(lambda ends: column.mean_between(*ends), (starts, stops))
         # A uniform draw has the bin's own mean deviation, unless that would take it out of the bin.
         room_below = jnp.append(jnp.inf, difference(centres[1:], edges))
-        room_above = jnp.append(jnp.where(places < column.count, difference(edges, centres[:-1]), jnp.inf), jnp.inf)
+        room_above = jnp.append(jnp.where(places < column.observed, difference(edges, centres[:-1]), jnp.inf), jnp.inf)
         reaches = jnp.clip(jnp.minimum(room_below, room_above), 0, 2 * deviations)
-        return 1 + (places < column.count).sum(dtype=jnp.int32), (edges, centres.value, reaches)
+        return 1 + (places < column.observed).sum(dtype=jnp.int32), (edges, centres.value, reaches)
 
     sizes, tables = jax.vmap(of_column, 1, (0, 1))(x)
     return Binning(sizes, *tables)
