@@ -244,8 +244,9 @@ def test_wide_correlated_classes_with_few_rows_keep_four_digits_in_float32():
     assert_allclose(found, special.softmax(np.transpose(scores), 1), atol=1e-4)
 
 
-def test_wide_summaries_leave_an_absent_class_empty():
-    x, family = np.random.default_rng(0).normal(size=(1500, 260)).astype(np.float32), jgen.Gaussian("full")
+@pytest.mark.parametrize("width", [3, 260])
+def test_summaries_leave_an_absent_class_empty(width):
+    x, family = np.random.default_rng(0).normal(size=(1500, width)).astype(np.float32), jgen.Gaussian("full")
     summary = jgen.summarize(family, x, 2 * (np.arange(1500) % 2))
     assert summary.counts.tolist() == [750, 0, 750]
     assert not any(leaf[1].any() for leaf in jax.device_get(jax.tree.leaves(summary.statistics.moments)))

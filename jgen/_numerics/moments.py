@@ -59,6 +59,8 @@ class Moments(Statistic):
             scatter = members.sum_about(x, mean, lambda deviation: _skip_missing(deviation) ** 2)
         else:
             scatter = members.scatter_about(x, mean, pooled=layout == "tied")
+        # A class without rows would keep its anchor, which is some other class's row.
+        mean = jax.tree.map(lambda word: jnp.where(count > 0, word, 0), mean)
         return Moments(widen(count), mean, widen(scatter), layout)
 
     def axes(self) -> Axes:

@@ -113,7 +113,7 @@ def test_without_its_summary_a_model_predicts_and_says_what_it_cannot_do(path, m
     found = jgen.with_class_prior(loaded, [0.2, 0.8]).predict_proba([[1, 0]])
     np.testing.assert_allclose(found, [joint / joint.sum()], rtol=1e-6)
     for needs_it in (loaded.posterior, loaded.log_evidence, lambda: jgen.update(loaded, COUNTS, Y)):
-        with pytest.raises(ValueError, match="summary, which was left out"):
+        with pytest.raises(ValueError, match="summary, which it lacks"):
             needs_it()
     with pytest.raises(ValueError, match="lengths="):
         loaded.sample(key, Y)
