@@ -14,7 +14,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 threadpoolctl.threadpool_limits(1, "blas")
 
 # Tests patch jgen and count compilations. Those of the cache turn it on themselves.
-os.environ.setdefault("JGEN_CACHE", "off")
+os.environ["JGEN_CACHE"] = "off"
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")

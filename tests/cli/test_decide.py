@@ -52,6 +52,7 @@ def test_parquet_keeps_the_type_of_a_kept_column(cli, pairs):
 
 
 @pytest.mark.parametrize("model", ["naive-bayes", "logistic"])
+@pytest.mark.exhaustive
 def test_a_weight_repeats_its_row(cli, mixed, model):
     table = mixed[["size", "colour", "kind"]].assign(n=np.arange(90) % 3)
     table.loc[0, "colour"] = "only in a row of no weight"
@@ -113,6 +114,7 @@ def test_reasons_are_each_columns_log_likelihood_ratio(cli, mixed):
     assert (found.why_2[0], found.effect_2[0], "why_3" in found) == ("", "", False)
 
 
+@pytest.mark.exhaustive
 def test_a_reason_is_the_change_from_an_empty_cell(cli, mixed):
     mixed.to_csv("all.csv", index=False)
     cli(f"fit all.csv {KINDS} -o all.jgen")
@@ -126,6 +128,7 @@ def test_a_reason_is_the_change_from_an_empty_cell(cli, mixed):
         assert_allclose(rows.effect_1[sound], (odds[0] - odds[1])[sound], atol=1e-5)
 
 
+@pytest.mark.exhaustive
 def test_new_rows_give_the_model_of_all_the_rows(cli, mixed):
     mixed.to_csv("all.csv", index=False)
     mixed[:30].to_csv("old.csv", index=False)

@@ -66,6 +66,7 @@ def test_sites_with_different_classes_and_words_merge_into_the_pooled_model(cli,
     np.testing.assert_allclose(jgen.load("both.jgen").predict_log_proba(mixed), expected, atol=1e-9)
 
 
+@pytest.mark.exhaustive
 def test_lda_streams_missing_numbers_by_em(cli, mixed, monkeypatch, x64):
     table = mixed[["size", "weight", "kind"]].copy()
     table.loc[50::7, "size"] = np.nan
@@ -80,6 +81,7 @@ def test_lda_streams_missing_numbers_by_em(cli, mixed, monkeypatch, x64):
 
 
 @pytest.mark.parametrize(("batch_rows", "with_text"), [(90, True), (45, False)], ids=["sparse", "streamed"])
+@pytest.mark.exhaustive
 def test_logistic_matches_scikit_learn(cli, mixed, monkeypatch, batch_rows, with_text):
     monkeypatch.setattr(readers, "_MOST_BATCH_ROWS", batch_rows)
     monkeypatch.setattr(spool, "MEMORY_BYTES", 100)

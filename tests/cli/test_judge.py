@@ -124,6 +124,7 @@ def test_show_gives_the_published_table_of_heart_disease(cli, data_folder):
     assert_allclose([z, ratios], [estimates / errors, np.exp(estimates)], atol=1e-3)
 
 
+@pytest.mark.exhaustive
 def test_coefficients_and_reasons_of_three_classes_match_statsmodels(cli, mixed):
     table = mixed[["size", "kind"]].assign(colour=np.resize(["red", "blue", "green", "red"], 90))
     table.assign(size=table["size"] * 1e3 + 1e6).to_csv("a.csv", index=False)

@@ -103,6 +103,7 @@ def test_the_last_batch_decides_whether_a_column_has_two_values(fit, monkeypatch
 
 
 @pytest.mark.parametrize("model", ["lda", "qda", "logistic"])
+@pytest.mark.exhaustive
 def test_zeros_and_ones_are_read_as_truth_values_are(fit, measured, model):
     flags = measured.flag.astype("boolean").mask((measured.index == 9) & (model != "lda"))
     found = []
@@ -115,6 +116,7 @@ def test_zeros_and_ones_are_read_as_truth_values_are(fit, measured, model):
         assert_allclose(found[0], LinearDiscriminantAnalysis(solver="lsqr").fit(x, measured.y).predict_proba(x))
 
 
+@pytest.mark.exhaustive
 def test_compare_reads_truth_values_as_zeros_and_ones(cli, measured):
     found = []
     for table in measured, measured.astype({"flag": int}):

@@ -93,6 +93,7 @@ def test_a_name_that_is_taken_is_refused(name):
         jgen.register(name)(Words)
 
 
+@pytest.mark.exhaustive
 def test_loading_computes_nothing(path, compilations):
     model = jgen.fit(jgen.Gaussian("full"), np.c_[COUNTS, COUNTS[::-1] ** 2], Y)
     jgen.save(path, model)

@@ -18,6 +18,7 @@ OWN = SHARED + LOADINGS.transpose(0, 2, 1) @ LOADINGS
 
 
 @pytest.mark.parametrize("covariance", ["tied", pytest.param("low-rank", marks=slow), pytest.param("diag", marks=slow)])
+@pytest.mark.exhaustive
 def test_a_prior_mean_counts_as_rows_of_its_class(covariance):
     options = {"rank": 1} if covariance == "low-rank" else {}
     guessed = jgen.Gaussian(covariance, prior_means=MEANS, mean_strength=3, **options)

@@ -24,6 +24,7 @@ def spiked(rows, seed=0):
     return (np.random.default_rng(seed).normal(size=(rows, WIDTH)) * spreads + 50).astype(np.float32), y
 
 
+@pytest.mark.exhaustive
 def test_wide_rows_show_each_class_its_directions_and_merge_exactly():
     (x, y), (new, labels) = spiked(1000), spiked(1000, 1)
     model = jgen.fit(FAMILY, x, y)

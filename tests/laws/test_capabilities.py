@@ -40,7 +40,7 @@ def with_holes(x):
     return jax.tree.map(lambda part: np.where(np.random.default_rng(1).random(part.shape) < 0.1, np.nan, part), x)
 
 
-@pytest.mark.parametrize("case", quick_or_exhaustive(CASES, "tied", "multinomial", "documented"))
+@pytest.mark.parametrize("case", quick_or_exhaustive(CASES, "multinomial", "documented"))
 def test_a_fitted_model_answers_every_question_alike(case, tmp_path):
     x, y = case.data(0, np.float32)
     families = case.family, jgen.Mapped(identity, case.family)
@@ -79,6 +79,7 @@ def test_every_way_of_fitting_agrees(case):
     assert assert_same(lambda family: jgen.cross_validate(family, x, y, folds=2).log_loss, *families)
 
 
+@pytest.mark.exhaustive
 def test_missing_cells_are_fitted_by_em():
     x, y = GAUSSIANS[0].data(0, np.float32)
     family = GAUSSIANS[0].family

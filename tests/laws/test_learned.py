@@ -30,6 +30,7 @@ def learned(name):
 
 
 @pytest.mark.parametrize("name", ["tree of bins", pytest.param("kernel", marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
 def test_the_laws_of_summaries(name):
     case = learned(name)
     for law in LAWS:

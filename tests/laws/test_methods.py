@@ -43,6 +43,7 @@ def test_the_predictive_is_a_ratio_of_marginal_likelihoods(case, x64):
 
 @pytest.mark.parametrize("case", BUILT_IN, ids=name)
 @pytest.mark.parametrize("method", ["map", "mean", "predictive"])
+@pytest.mark.exhaustive
 def test_every_method_approaches_maximum_likelihood(case, method):
     """In float32, where large counts make differences of log-gammas cancel."""
     x, y = case.data(1, np.float32)

@@ -104,6 +104,7 @@ def test_a_bad_value_raises_with_its_place(case):
         model.predict_log_proba(x)
 
 
+@pytest.mark.exhaustive
 def test_jit_and_vmap_agree_with_eager_and_turn_bad_values_into_nan(case):
     x, y = case.data(2, np.float32)
     weights = np.random.default_rng(0).uniform(0.5, 2, ROWS).astype(np.float32)

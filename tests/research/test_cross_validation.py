@@ -60,6 +60,7 @@ def test_a_wild_fold_does_not_spoil_the_fit_without_it():
     assert shrunk_lda(wild).fold_log_loss[1, 1] == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.exhaustive
 def test_every_family_matches_refits_with_weights_and_soft_labels(x64):
     def family(prior):
         discrete = {"bernoulli": jgen.Bernoulli, "multinomial": jgen.Multinomial, "poisson": jgen.Poisson}
@@ -151,6 +152,7 @@ def test_bad_arguments_are_named(change, message):
 
 
 @pytest.mark.parametrize("covariance", ["tied", "full"])
+@pytest.mark.exhaustive
 def test_missing_cells_are_refitted_by_em(covariance):
     rng, y, folds = np.random.default_rng(0), np.arange(120) % 2, np.arange(120) // 40
     x = (rng.normal(size=(120, 3)) @ np.triu(np.ones((3, 3))) + y[:, None]).astype(np.float32)

@@ -35,6 +35,7 @@ def test_multinomial_steps_match_the_textbook(x64):
     assert_allclose(model.density.probabilities, table, rtol=1e-10)
 
 
+@pytest.mark.exhaustive
 def test_missing_cells_and_labels_together_reach_a_fixed_point(x64):
     holed = ref.with_holes(X, 0.1)
     model, info = jgen.fit_em(jgen.Gaussian("tied"), holed, PARTLY, method="ml", tolerance=1e-12, max_steps=1000)
@@ -62,6 +63,7 @@ DISCRETE = {
 
 
 @pytest.mark.parametrize(("parts", "x", "method"), [(GAUSSIANS, X, "map"), (DISCRETE, COUNTS, "mean")])
+@pytest.mark.exhaustive
 def test_the_objective_never_falls(x64, parts, x, method):
     options = {"method": method, "class_prior": Dirichlet([30, 2, 2]), "unlabelled_weight": 0.7, "tolerance": 0}
     _, info = jgen.fit_em(jgen.Product(parts), dict.fromkeys(parts, x), PARTLY, **options)
@@ -70,6 +72,7 @@ def test_the_objective_never_falls(x64, parts, x, method):
     assert info.converged and 5 < info.steps < 200
 
 
+@pytest.mark.exhaustive
 def test_gradient_to_the_unlabelled_weight_matches_finite_differences(x64):
     def loss(weight):
         options = {"unlabelled_weight": weight, "tolerance": 0, "max_steps": 1000}

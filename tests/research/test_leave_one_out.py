@@ -41,6 +41,7 @@ def measurements():
     return x
 
 
+@pytest.mark.exhaustive
 def test_gaussians_match_refits(x64, refitted):
     x = measurements()
     found = jgen.leave_one_out(GAUSSIANS, x, LABELS, weights=WEIGHTS, method="ml")
@@ -113,6 +114,7 @@ def discrete(sparse):
     [("ml", True, WEIGHTS, None), ("map", False, WEIGHTS, [0.2, 0.3, 0.5]), ("predictive", True, None, "dirichlet")],
     ids=["ml", "map", "predictive"],
 )
+@pytest.mark.exhaustive
 def test_discrete_families_match_refits(method, sparse, weights, class_prior, x64, refitted):
     family, x = discrete(sparse)
     options = {"method": method, "class_prior": Dirichlet([1, 2, 3]) if class_prior == "dirichlet" else class_prior}

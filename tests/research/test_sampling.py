@@ -80,6 +80,7 @@ def test_refitting_recovers_every_discrete_family():
     assert_allclose(np.asarray(rows["events"], float)[LABELS == 0].var(0), wanted["events"].rates[0], rtol=0.04)
 
 
+@pytest.mark.exhaustive
 def test_predictive_counts_and_sequences_have_their_exact_laws():
     model, x = discrete_model("predictive", 3)
     rows = {name: np.asarray(part)[LABELS == 1] for name, part in model.sample(KEY, LABELS, lengths=6).items()}

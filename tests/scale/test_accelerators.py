@@ -43,6 +43,7 @@ def assert_fit_for_accelerators(function, *arguments):
         } == {}
 
 
+@pytest.mark.exhaustive
 def test_without_float64_doubtful_columns_give_nan():
     """An export for several platforms, with x64 off, runs what a TPU does."""
     x = np.stack([X[:99], np.where(np.arange(99)[:, None] < 3, np.float32(-9999), X[:99])])

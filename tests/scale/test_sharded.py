@@ -102,6 +102,7 @@ def test_logistic_regression_is_data_parallel(mesh):
     np.testing.assert_allclose(model.predict_proba(x), jgen.fit_logistic(X, Y)[0].predict_proba(X), atol=1e-4)
 
 
+@pytest.mark.exhaustive
 def test_logistic_regression_under_jit_gathers_no_rows(mesh):
     def weights(x, y):
         return jgen.fit_logistic(x, y, num_classes=CLASSES)[0].weights
