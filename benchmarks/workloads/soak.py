@@ -1,7 +1,11 @@
 """Many fits and predictions of random shapes and families in one process, whose memory must stay flat."""
 
 import ctypes
+import os
+import tempfile
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -23,13 +27,20 @@ _FAMILIES = (
 _PARTS = 10
 
 
-def build(fits: int, most_rows: int, most_columns: int, most_classes: int) -> Figures:
+def build(**sizes: Any) -> Figures:
+    """With a program cache on disk, as users have, from which freed programs come back."""
     if not memory.can_measure():
         raise Skip("memory is measured on Linux only")
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, JGEN_CACHE=folder):
+        return _soak(**sizes)
+
+
+def _soak(fits: int, rows: list[int], columns: list[int], classes: list[int]) -> Figures:
+    """Each size is drawn from a range, ends included."""
     rng, megabytes, maps, sound = np.random.default_rng(0), [], [], True
     for number in range(1, fits + 1):
-        k, d = int(rng.integers(2, most_classes + 1)), int(rng.integers(1, most_columns + 1))
-        y = np.arange(rng.integers(most_rows // 4, most_rows)) % k
+        n, d, k = (rng.integers(least, most + 1) for least, most in (rows, columns, classes))
+        y = np.arange(n) % k
         x = rng.poisson(rng.uniform(1, 4, (k, d))[y]).astype(np.float32)
         family = _FAMILIES[rng.integers(len(_FAMILIES))]
         model = jgen.fit_logistic(x, y)[0] if family is None else jgen.fit(family, x, y)
