@@ -35,7 +35,7 @@ def of_classes(
 def of_sets(classes: Sequence[str], members: Bool[np.ndarray, "n k"]) -> Columns:
     sets, places = np.unique(members, axis=0, return_inverse=True)
     texts = ["|".join(classes[i] for i in np.flatnonzero(row).tolist()) for row in sets]
-    return [("set", named(texts, places)), ("set_size", members.sum(1))]
+    return [("set", named(texts, places.ravel())), ("set_size", members.sum(1))]
 
 
 def of_reasons(columns: Sequence[str], effects: Float[np.ndarray, "n columns"], count: int) -> Columns:
