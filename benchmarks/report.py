@@ -89,7 +89,7 @@ def _summary(documents: Sequence[dict[str, Any]]) -> str:
             "Rows": len(document["rows"]),
             "Target met": sum(row["met"] is True for row in counted),
             "Target missed": sum(row["met"] is False for row in counted),
-            "Slower than the peer": sum(map(_is_slower, counted)),
+            "Slower than the peer": sum(map(_is_slower, counted)) if any("ratios" in row for row in ran) else "",
             "Failed the check": len(ran) - len(counted),
             "Did not run": len(document["rows"]) - len(ran),
         }
