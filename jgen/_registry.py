@@ -16,6 +16,9 @@ Item = TypeVar("Item", bound=Callable[..., Any])
 REGISTERED: dict[str, Any] = {"equinox.nn.Identity": eqx.nn.Identity}
 NAMES: dict[object, str] = {eqx.nn.Identity: "equinox.nn.Identity"}
 
+plain_attribute: Any = object.__getattribute__
+"""In place of Equinox's look-up, which makes a pytree of each bound method and takes a third of a small call."""
+
 
 def register(name: str) -> Callable[[Item], Item]:
     """Let model files hold a class or function of your own, under `name`.

@@ -107,13 +107,3 @@ def test_an_error_names_the_real_place():
         jgen.fit(jgen.Gaussian("tied"), x, y)
     with pytest.raises(jgen.DataError, match="labels must be integers from 0 to 4"):
         jgen.fit(jgen.Gaussian("tied"), x, y, num_classes=5)
-
-
-def test_copying_by_a_program_gives_the_bits_of_copying_in_numpy(compilations):
-    x, y = rows(5, 6)
-    family = jgen.Bernoulli(threshold=2)
-    first = jgen.fit(family, x, y)
-    compilations.clear()
-    last = [jgen.fit(family, x, y) for _ in range(70)][-1]
-    assert "jit(cut_back)" in compilations
-    jax.tree.map(np.testing.assert_array_equal, first, last)

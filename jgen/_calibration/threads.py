@@ -1,13 +1,10 @@
 """Experts side by side: while one compiles or factorises on a core, another can use the next."""
 
-import contextvars
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-import jax
-
-from jgen._data.rows.workers import MOST_WORKERS, one_blas_thread
+from jgen._data.rows.workers import MOST_WORKERS, one_blas_thread, submit
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -17,13 +14,6 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[
     """`map`. These threads wait for those that work on blocks, so they cannot come from the same pool."""
     if min(MOST_WORKERS, len(items)) == 1:
         return list(map(work, items))
-    x64, device = jax.enable_x64.value, jax.default_device.value
-
-    def run(item: Item) -> Result:
-        # JAX's settings are local to a thread.
-        with jax.enable_x64(x64), jax.default_device(device):
-            return work(item)
-
     with one_blas_thread(), ThreadPoolExecutor(MOST_WORKERS + 1, thread_name_prefix="jgen-expert") as pool:
-        futures = [pool.submit(contextvars.copy_context().run, run, item) for item in items]
+        futures = [submit(pool, work, item) for item in items]
         return [future.result() for future in futures]

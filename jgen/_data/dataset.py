@@ -19,7 +19,8 @@ from jgen._data.rows.placement import fetch, spread_of
 from jgen._data.rows.sharded import ShardedRows
 from jgen._data.rows.sources import Dense, read
 from jgen._data.rows.staging import joined
-from jgen._families.contract import Family, Input, Reader, Widths, by_part, inputs_of
+from jgen._data.rows.viewed import FEWEST_CELLS, ViewedRows
+from jgen._families.contract import Family, Input, Reader, Widths, by_part
 from jgen._numerics.checks import is_traced, transforming
 from jgen._numerics.errors import DataError
 from jgen._numerics.platform.sizes import resident_block_rows
@@ -74,7 +75,7 @@ class Dataset:
 
     def summary_cells(self) -> tuple[int, int]:
         """The numbers in the summary of these rows, and in one class's. Too many are refused."""
-        count_cells = partial(type(self.family).cells, self.family, jax.tree.map(lambda source: source.width, self.x))
+        count_cells = partial(self.family.cells, jax.tree.map(lambda source: source.width, self.x))
         if (cells := count_cells(self.num_classes)) > MOST_CELLS:
             raise ValueError(
                 f"A summary of {self.num_classes:,} classes would hold {cells:,} numbers, or "
@@ -85,7 +86,7 @@ class Dataset:
 
     def largest_codes(self, family: Family) -> PyTree:
         """What sizes `family` for these rows, or None if it has no open sizes."""
-        if Input.CODES not in jax.tree.leaves(inputs_of(family)):
+        if Input.CODES not in jax.tree.leaves(family.inputs()):
             return None
         arrays = jax.tree.map(lambda source: getattr(source, "array", None), self.x)
         return family.largest_codes(arrays, None if is_traced(self.weights) else self.weights)
@@ -96,7 +97,9 @@ class Dataset:
 
     def on_host(self, fixed_cells: int = 0, output_cells: int = 0) -> HostRows:
         y, weights = (None if a is None else fetch(a) for a in (self.y, self.weights))
-        return HostRows(self.x, y, weights, self.dtype, self.num_rows, self.row_cells(output_cells), fixed_cells)
+        row_cells = self.row_cells(output_cells)
+        kind = ViewedRows if self.num_rows * row_cells > FEWEST_CELLS else HostRows
+        return kind(self.x, y, weights, self.dtype, self.num_rows, row_cells, fixed_cells)
 
     def copy(self, start: int, stop: int) -> "Dataset":
         """Some of the rows, in host memory of their own."""
@@ -129,7 +132,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
 
 
 def unlabelled(reader: Reader, x: PyTree, dtype: DTypeLike | None = None, *, whole_cells: bool = False) -> Dataset:
-    sources = read(inputs_of(reader), x, whole_cells=whole_cells)
+    sources = read(reader.inputs(), x, whole_cells=whole_cells)
     parts = by_part(reader, sources) if isinstance(sources, dict) else [((), sources)]
     if len({len(source) for _, source in parts}) > 1:
         lengths = ", ".join(f"{'.'.join(keys)} has {len(source)}" for keys, source in parts)

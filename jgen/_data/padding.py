@@ -15,6 +15,10 @@ from jgen._numerics.padding import Size, rounded
 _FEW = 4
 
 
+def is_tiny(classes: int, widths: Widths) -> bool:
+    return classes <= _FEW and all((width or 0) <= _FEW for _, width in widths)
+
+
 class Shape(NamedTuple):
     """The classes, and each input's columns. Only inputs that are `elastic` may change."""
 
@@ -24,17 +28,13 @@ class Shape(NamedTuple):
     least_columns: int = 0
     """For a model that is cheap to cut back, and so is padded however small it is."""
 
-    @property
-    def is_tiny(self) -> bool:
-        return not self.least_columns and self.classes <= _FEW and all((d or 0) <= _FEW for _, d in self.widths)
-
     def rounded_up(self, row_cells: int, model_cells: int) -> "Shape":
         """Any input that is not elastic fixes the classes too."""
 
         def up(count: int) -> int:
             return rounded(count, row_cells, model_cells)
 
-        if self.is_tiny:
+        if not self.least_columns and is_tiny(self.classes, self.widths):
             return self
         classes = up(self.classes) if self.classes > _FEW and len(self.elastic) == len(self.widths) else self.classes
         widths = [
@@ -45,13 +45,15 @@ class Shape(NamedTuple):
     @property
     def sizes(self) -> PyTree[Size]:
         """In the form of the input: one, or dicts of them."""
+        if not self.widths[0][0]:
+            return Size(self.classes, self.widths[0][1] if self.elastic else None)
         tree: dict[str, PyTree] = {}
         for keys, width in self.widths:
-            node, (*path, last) = tree, ("", *keys)
+            node, (*path, last) = tree, keys
             for key in path:
                 node = node.setdefault(key, {})
             node[last] = Size(self.classes, width if keys in self.elastic else None)
-        return tree[""]
+        return tree
 
 
 def cells_of(data: Dataset, num_classes: int) -> int:

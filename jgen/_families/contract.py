@@ -14,7 +14,7 @@ from jgen._numerics.members import Members
 from jgen._numerics.padding import Size, resized
 from jgen._numerics.statistics import merge_trees
 from jgen._numerics.wide import Wide
-from jgen._registry import pickled
+from jgen._registry import pickled, plain_attribute
 
 Method = Literal["ml", "map", "mean", "predictive"]
 Keys = tuple[str, ...]
@@ -76,6 +76,7 @@ class Density(eqx.Module):
     """
 
     __reduce__ = pickled
+    __getattribute__ = plain_attribute
 
     @abc.abstractmethod
     def log_likelihood(self, x: PyTree, *, relative: bool = False) -> Float[Array, "n k"]:
@@ -112,6 +113,8 @@ class Density(eqx.Module):
 
 class Reader(eqx.Module):
     """Says what form rows must have, and which values they may hold."""
+
+    __getattribute__ = plain_attribute
 
     @abc.abstractmethod
     def faults(self, x: PyTree, *, fitting: bool) -> PyTree:
@@ -305,14 +308,9 @@ def changed(module: Module, **fields: object) -> Module:
     return copy
 
 
-def inputs_of(reader: Reader) -> PyTree[Input]:
-    """`reader.inputs()`, without the pytree that Equinox builds for a bound method: a fifth of a small call."""
-    return type(reader).inputs(reader)
-
-
 def elastic_of(family: Family, method: Method) -> PyTree[bool]:
     """`family.elastic`, which a subclass does not inherit, as it may have changed what made that true."""
-    return type(family).elastic(family, method) if "elastic" in vars(type(family)) else False
+    return family.elastic(method) if "elastic" in vars(type(family)) else False
 
 
 def elastic_inputs(family: Family, method: Method) -> frozenset[Keys]:

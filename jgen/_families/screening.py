@@ -6,8 +6,8 @@ from jax import lax
 from jaxtyping import Array, Bool, PyTree
 
 from jgen._families.contract import Input, Reader, by_part
-from jgen._numerics.control import most_in_batch
 from jgen._numerics.entries import any_in_row, values_of, zero_rows
+from jgen._numerics.rare import rarely
 from jgen._numerics.special import any_true
 
 
@@ -22,7 +22,7 @@ def faulty_rows(reader: Reader, x: PyTree, *, fitting: bool) -> Bool[Array, " n"
 
     suspect = reader.may_have_faults(x)
     # Without the barrier, XLA would run both branches on a GPU.
-    return search() if suspect is True else lax.cond(suspect, lambda: lax.optimization_barrier(search()), lambda: none)
+    return search() if suspect is True else rarely(suspect, lambda: lax.optimization_barrier(search()), lambda: none)
 
 
 def without_junk(reader: Reader, x: PyTree, weightless: Bool[Array, " n"], faulty: Bool[Array, " n"]) -> PyTree:
@@ -36,6 +36,6 @@ def without_junk(reader: Reader, x: PyTree, weightless: Bool[Array, " n"], fault
             return zero_rows(rows, weightless & (faulty | any_in_row(rows, abs(values) > largest)))
 
         suspect = any_true(weightless) & (any_true(faulty) | ~(abs(values).sum() <= largest))
-        return lax.cond(most_in_batch(suspect), cleaned, lambda: rows)
+        return rarely(suspect, cleaned, lambda: rows)
 
     return jax.tree.map(clean, reader.inputs(), x)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
-from jgen._data.padding import Shape
+from jgen._data.padding import Shape, is_tiny
 from jgen._families.contract import Density, Family, Method, Widths, changed, elastic_inputs
 from jgen._families.discrete import point_estimate
 from jgen._families.screening import faulty_rows
@@ -47,7 +47,7 @@ class BayesRule(Rule):
         return replace(self, density=self.density.marginal())
 
     def shape(self, num_classes: int, widths: Widths, method: Method) -> Shape | None:
-        if Shape(num_classes, widths, frozenset()).is_tiny or "axes" not in vars(type(self.density)):
+        if is_tiny(num_classes, widths) or "axes" not in vars(type(self.density)):
             return None
         return Shape(num_classes, widths, elastic_inputs(self.family, method))
 

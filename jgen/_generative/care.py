@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool
 
 from jgen._data.diagnosis import FaultPlaces
-from jgen._data.padding import Shape
+from jgen._data.padding import Shape, is_tiny
 from jgen._data.rows.base import Kernel, Rows, kernel
 from jgen._data.rows.workers import one_blas_thread, promptly
 from jgen._families.contract import NEEDS_CARE, Family, Method, by_part, changed
@@ -39,9 +39,7 @@ def with_enough_digits(family: Family, num_classes: int, reduce: Callable[[Kerne
     """`reduce` runs a kernel over the rows: once, or a second time if the quick summary needs care."""
     if not transforming():
         summary = reduce(summary_kernel(family, num_classes, quick=True))
-        if type(family).quick(family) is family or not promptly(
-            needs_care(*rounded_sizes((family, padding.padded(summary))))
-        ):
+        if family.quick() is family or not promptly(needs_care(*rounded_sizes((family, padding.padded(summary))))):
             return summary
     return reduce(summary_kernel(family, num_classes, quick=False))
 
@@ -96,7 +94,7 @@ def _padded_arguments(
     family: Family, summary: Summary, method: Method, class_prior: ClassPrior, quick: bool
 ) -> tuple[tuple[Any, ...], Shape | None]:
     """The arguments of `_estimate`, and the shape to cut its rule back to, if they are padded."""
-    if not padding.is_tiny(summary) and not isinstance(class_prior, Dirichlet):
+    if not is_tiny(summary.num_classes, summary.widths) and not isinstance(class_prior, Dirichlet):
         shape = padding.shape_for(family, summary.num_classes, summary.widths, method)
         if shape.elastic and padding.is_plain(summary):
             larger = padding.rounded_up(summary, shape)

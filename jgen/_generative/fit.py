@@ -54,7 +54,7 @@ def fit(
     """
     data = training_data(family, x, y, weights, num_classes)
     class_prior = checked_options(method, class_prior, data.num_classes)
-    if transforming() or type(family).component_steps(family):
+    if transforming() or family.component_steps():
         return estimate_checked(family, expected_summary(data, method), method, class_prior, data)
     return fit_draft(family, Draft.ahead_of(data, family, method, class_prior), method, class_prior)
 

@@ -71,7 +71,7 @@ def learn_stream(family: Family, batches: Iterable[Any], *, num_classes: int) ->
 
 
 def learned_from(family: Family, data: Dataset) -> Family:
-    if not (size := type(family).sample_size(family, data.num_classes)):
+    if not (size := family.sample_size(data.num_classes)):
         return family
     if transforming():
         raise ValueError(
@@ -83,7 +83,7 @@ def learned_from(family: Family, data: Dataset) -> Family:
 
 def recalled(family: Family, summary: Summary) -> Family:
     """A family that has yet to learn takes what the one behind `summary` had learned."""
-    return family.recalled(summary.statistics) if type(family).sample_size(family, summary.num_classes) else family
+    return family.recalled(summary.statistics) if family.sample_size(summary.num_classes) else family
 
 
 def sized_for(family: Family, data: Dataset) -> Family:

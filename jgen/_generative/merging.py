@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from jaxtyping import PyTree
 
 from jgen._data import hosts
 from jgen._data.dataset import check_widths
+from jgen._data.padding import is_tiny
 from jgen._data.rows.base import merge_totals
 from jgen._data.streams.checkpoint import checksum
 from jgen._generative import padding
@@ -20,10 +21,12 @@ from jgen._generative.summary import Summary
 from jgen._numerics.checks import transforming
 from jgen._numerics.growing import merged_at_rounded_sizes
 from jgen._numerics.learned import Learned, learned_in
-from jgen._numerics.padding import placed
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.statistics import Setting, first_conflict, is_node
+from jgen._numerics.transfer import placed
 from jgen._numerics.wide import Wide, unfoldable
+
+Answer = TypeVar("Answer")
 
 _merge_two = partial(merged_at_rounded_sizes, merge_totals)
 
@@ -48,19 +51,29 @@ def merge(*summaries: Summary, axis_name: Hashable | None = None, across_hosts: 
         _check_mergeable(summaries[0], other)
     with precision_of(summaries[0].dtype):
         summaries = unfoldable(summaries) if transforming() else summaries
-        merged = _merged(with_common_classes(*summaries))
+        padded, cut_back = _padded(with_common_classes(*summaries))
+        merged = cut_back(reduce(_merge_two, padded))
         if across_hosts:
             merged = _merge_hosts(merged)
         return merged if axis_name is None else merged.merge_across(axis_name)
 
 
-def _merged(summaries: list[Summary]) -> Summary:
-    if len(summaries) > 1 and not padding.is_tiny(summaries[0]):
+def merge_and_ask(question: Callable[[Summary, Summary], Answer], a: Summary, b: Summary) -> tuple[Summary, Answer]:
+    """`merge(a, b)`, and a `question` about `b` and the merger, which is asked before their padding is cut off."""
+    _check_mergeable(a, b)
+    (a, b), cut_back = _padded(with_common_classes(a, b))
+    answer = question(b, merged := _merge_two(a, b))
+    return cut_back(merged), answer
+
+
+def _padded(summaries: list[Summary]) -> tuple[list[Summary], Callable[[Summary], Summary]]:
+    """The summaries at one rounded size, and what undoes that."""
+    if len(summaries) > 1 and not is_tiny(summaries[0].num_classes, summaries[0].widths):
         shape = min(map(padding.own_shape, summaries), key=lambda shape: len(shape.elastic))
         if (larger := padding.rounded_up(summaries[0], shape)) != shape:
-            merged = reduce(_merge_two, (padding.with_shape(summary, larger) for summary in summaries))
-            return placed(padding.with_shape(merged, shape))
-    return reduce(_merge_two, summaries)
+            padded = [padding.with_shape(summary, larger) for summary in summaries]
+            return padded, lambda summary: placed(padding.with_shape(summary, shape))
+    return summaries, lambda summary: summary
 
 
 def _merge_hosts(summary: Summary) -> Summary:

@@ -1,33 +1,29 @@
 """Summaries and rules at the few sizes that programs are compiled for."""
 
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from jgen._data.padding import Shape
+from jgen._data.padding import Shape, is_tiny
 from jgen._families.contract import Family, Method, Widths, changed, elastic_inputs, part_at
 from jgen._generative.bayes import ClassPrior
 from jgen._generative.summary import Summary
 from jgen._numerics.padding import Size, is_movable, resized
 from jgen._numerics.statistics import is_node
 from jgen._numerics.wide import Wide
-from jgen._programs import copying
 
 
 def shape_for(family: Family, num_classes: int, widths: Widths, method: Method = "mean") -> Shape:
     return Shape(num_classes, widths, elastic_inputs(family, method))
 
 
-@partial(copying, static_argnums=1)
 def with_shape(summary: Summary, shape: Shape) -> Summary:
     """`summary` cut back, or padded with classes that have no rows and columns that were never seen."""
     return _holding(summary, shape, resized(summary.statistics, shape.sizes))
 
 
-@partial(copying, static_argnums=2)
 def for_estimate(family: Family, summary: Summary, shape: Shape) -> Summary:
     return _holding(summary, shape, family.padded(summary.statistics, shape.sizes))
 
@@ -68,15 +64,10 @@ def rounded_up(summary: Summary, shape: Shape) -> Shape:
 
 def padded(summary: Summary) -> Summary:
     """For a program that only looks at `summary`."""
-    if is_tiny(summary):
+    if is_tiny(summary.num_classes, summary.widths):
         return summary
     shape = own_shape(summary)
     return summary if (larger := rounded_up(summary, shape)) == shape else with_shape(summary, larger)
-
-
-def is_tiny(summary: Summary) -> bool:
-    """A quick test that spares the smallest calls the rest."""
-    return Shape(summary.num_classes, summary.widths, frozenset()).is_tiny
 
 
 def padded_prior(class_prior: ClassPrior, num_classes: int) -> ClassPrior:

@@ -27,10 +27,10 @@ from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative, require, transforming
 from jgen._numerics.errors import DataError, NoEstimateError
 from jgen._numerics.growing import at_rounded_sizes, rounded_sizes
-from jgen._numerics.padding import placed
 from jgen._numerics.platform.float64 import precision_of
-from jgen._numerics.platform.sizes import accelerator_cells
+from jgen._numerics.platform.sizes import has_room_for
 from jgen._numerics.statistics import all_finite
+from jgen._numerics.transfer import placed
 from jgen._programs import program
 from jgen.conjugate import Dirichlet
 
@@ -98,27 +98,27 @@ def summarize_data(data: Dataset) -> Summary:
         return summarize_traced(data.family, data.num_classes, traceable_rows(data))
     summary = with_enough_digits(data.family, data.num_classes, partial(reduce_data, data))
     check_summary(summary, data)
-    return summary
+    return placed(summary)
 
 
 def reduce_data(data: Dataset, summarize: Any) -> Summary:
-    """`summarize` is a `summary_kernel`."""
+    """`summarize` is a `summary_kernel`. A summary that was padded comes back in NumPy."""
     return _reduced(data, summarize) if data.on_devices() else at_rounded_sizes(partial(_reduced, data), summarize)
 
 
 def _reduced(data: Dataset, summarize: Any) -> Summary:
     cells, class_cells = data.summary_cells()
     shape = padding.shape_for(data.family, data.num_classes, data.widths)
-    if shape.elastic and not shape.is_tiny and rows_padding.may_pad(data):
+    if shape.elastic and rows_padding.may_pad(data):
         larger = shape.rounded_up(rows_padding.cells_of(data, data.num_classes), cells)
         if larger != shape:
             rows = rows_padding.with_shape(data, larger).rows(cells)
             summary = rows.reduce(kernel(summarize.function, *summarize.arguments, static=(larger.classes,)))
-            return placed(padding.with_shape(summary, shape))
+            return padding.with_shape(summary, shape)
     rows = data.rows(cells)
     if isinstance(rows, HostRows) and by_class.suits(rows, class_cells, cells, data.num_classes):
         # An accelerator with room for all the rows sorts them itself.
-        if 8 * data.num_rows * data.row_cells(0) <= accelerator_cells():
+        if has_room_for(data.num_rows * data.row_cells(0)):
             return data.whole(cells).reduce(summarize)
         return by_class.summarize_by_class(summarize, rows, class_cells, data.num_classes)
     return rows.reduce(summarize)
@@ -166,7 +166,7 @@ def classifier_of(
             raise diagnosis.no_weight()
         diagnosis.raise_for_estimate(rule.family, faults)
         raise NoEstimateError(f"A hyperparameter is not finite in {summary.dtype}, or class_prior has no mode.")
-    kept = summary if type(rule.family).keeps_summary(rule.family, summary.statistics) else None
+    kept = placed(summary) if rule.family.keeps_summary(summary.statistics) else None
     return _blank_classifier(method, summary.widths).unflatten([rule, kept, class_prior])
 
 

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from jgen._numerics.control import most_in_batch
 from jgen._numerics.platform.kernels import lookup_sum, over_classes, scatter_sum
 from jgen._numerics.platform.products import matmul
+from jgen._numerics.rare import rarely
 from jgen._numerics.special import any_true, log_rising
 from jgen._numerics.wide import Wide, leading, take_rows
 
@@ -147,7 +148,7 @@ def over_observed(x: Entries, function: Callable[[Entries], Array]) -> Array:
     """`function(zero_missing(x))`, without copying a complete dense block."""
     if isinstance(x, Tiles):
         return function(zero_missing(x))
-    return lax.cond(most_in_batch(may_hold_non_finite(x)), lambda: function(zero_missing(x)), lambda: function(x))
+    return rarely(may_hold_non_finite(x), lambda: function(zero_missing(x)), lambda: function(x))
 
 
 def over_missing(x: Entries, linear: Callable[[Entries], Array]) -> Array:
@@ -158,4 +159,4 @@ def over_missing(x: Entries, linear: Callable[[Entries], Array]) -> Array:
         return linear(with_values(x, jnp.isnan(values).astype(values.dtype)))
 
     shape = jax.eval_shape(apply).shape
-    return lax.cond(most_in_batch(may_hold_non_finite(x)), apply, lambda: jnp.zeros_like(values, shape=shape))
+    return rarely(may_hold_non_finite(x), apply, lambda: jnp.zeros_like(values, shape=shape))

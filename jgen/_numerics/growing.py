@@ -5,6 +5,7 @@ whose sizes are data. Its results are made exact again at once. Nothing that a u
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -12,8 +13,8 @@ import jax
 from jaxtyping import PyTree
 
 from jgen._numerics.checks import transforming
-from jgen._numerics.padding import placed
 from jgen._numerics.statistics import Statistic
+from jgen._numerics.transfer import placed
 
 Tree = TypeVar("Tree")
 
@@ -37,13 +38,18 @@ def _is_growing(node: object) -> bool:
 
 
 def _is_decisive(node: object) -> bool:
+    return _decides(type(node))
+
+
+@lru_cache(256)
+def _decides(kind: Any) -> bool:
     """A user's own module may look inside the nodes that it holds, so it keeps all of them exact."""
-    return _is_growing(node) or (isinstance(node, eqx.Module) and not type(node).__module__.startswith("jgen."))
+    return issubclass(kind, Growing) or (issubclass(kind, eqx.Module) and not kind.__module__.startswith("jgen."))
 
 
 def _can_round(nodes: list[Any]) -> bool:
     decisive = list(filter(_is_decisive, nodes))
-    return bool(decisive) and not transforming() and all(_is_growing(n) and type(n).can_round(n) for n in decisive)
+    return bool(decisive) and not transforming() and all(_is_growing(n) and n.can_round() for n in decisive)
 
 
 def rounded_sizes(tree: Tree) -> Tree:
@@ -52,16 +58,12 @@ def rounded_sizes(tree: Tree) -> Tree:
     if not _can_round(nodes):
         return tree
     exact = [_is_growing(node) and not isinstance(node, Rounded) for node in nodes]
-    return jax.tree.unflatten(
-        structure, [type(n).rounded(n) if rounds else n for n, rounds in zip(nodes, exact, strict=True)]
-    )
+    return jax.tree.unflatten(structure, [n.rounded() if rounds else n for n, rounds in zip(nodes, exact, strict=True)])
 
 
 def exact_sizes(tree: Tree) -> Tree:
     nodes, structure = jax.tree.flatten(tree, _is_growing)
-    return jax.tree.unflatten(
-        structure, [type(node).exact(node) if isinstance(node, Rounded) else node for node in nodes]
-    )
+    return jax.tree.unflatten(structure, [node.exact() if isinstance(node, Rounded) else node for node in nodes])
 
 
 def at_rounded_sizes(compute: Callable[..., Tree], *arguments: Any) -> Tree:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jgen._numerics.entries import Entries, Tiles, spread_rows
 from jgen._numerics.platform.kernels import group_gram, group_max, group_sum, group_sum_of, scatter_cells
-from jgen._numerics.platform.products import careful_gram, gram, matmul
+from jgen._numerics.platform.products import FEW_ROWS, careful_gram, gram, gram_of, matmul
 from jgen._numerics.wide import Real, Wide, difference, take_rows
 
 
@@ -101,9 +101,15 @@ class HardMembers(Members):
         return group_sum_of(of_rows, x, self.labels, self.weights, self.num_classes)
 
     def scatter_about(self, x: Real, centres: Wide, pooled: bool) -> Float[Array, "*k d d"]:
-        if pooled:
-            return gram(difference(x, take_rows(centres, self.labels)), self.weights)
-        return group_gram(x, centres, self.labels, self.weights)
+        if not pooled:
+            return group_gram(x, centres, self.labels, self.weights)
+        if len(self.labels) <= FEW_ROWS:
+            return gram(_deviations((x, self.labels), centres), self.weights)
+        return gram_of(_deviations, (x, self.labels), centres, self.weights)
+
+
+def _deviations(rows: tuple[Real, Int[Array, " n"]], centres: Wide) -> Float[Array, "n d"]:
+    return difference(rows[0], take_rows(centres, rows[1]))
 
 
 class SoftMembers(Members):

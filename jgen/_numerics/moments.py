@@ -10,13 +10,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jgen._numerics.control import most_in_batch
 from jgen._numerics.entries import may_hold_non_finite
 from jgen._numerics.linalg import diagonal
 from jgen._numerics.members import Members
 from jgen._numerics.padding import Axes
 from jgen._numerics.platform.float64 import in_float64
 from jgen._numerics.platform.products import matmul
+from jgen._numerics.rare import rarely
 from jgen._numerics.special import divide
 from jgen._numerics.statistics import Statistic, scale_tree, take, take_classes
 from jgen._numerics.wide import Real, Wide, choose, difference, leading, sum_across, take_rows, widen
@@ -51,8 +51,7 @@ class Moments(Statistic):
         count, anchors = members.count()[:, None], take_rows(x, members.heaviest_rows())
         if layout == "diag":
             complete = jnp.broadcast_to(count, anchors.shape), anchors
-            incomplete = most_in_batch(may_hold_non_finite(x))
-            count, anchors = lax.cond(incomplete, lambda: _observed(x, members), lambda: complete)
+            count, anchors = rarely(may_hold_non_finite(x), lambda: _observed(x, members), lambda: complete)
         anchors = lax.stop_gradient(anchors)
         mean = widen(anchors).plus(divide(members.sum_about(x, anchors, _skip_missing), count))
         if layout == "diag":

@@ -4,6 +4,8 @@ Arguments are padded just before a program runs, and its results are cut back at
 a user or a file sees is padded.
 """
 
+import operator
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
@@ -49,20 +51,25 @@ def is_movable(array: Any) -> bool:
 def resized(tree: Tree, size: PyTree[Size], *, repeat: str = "", axes: str = "k d") -> Tree:
     """`tree` cut or padded to `size`, in NumPy unless it is traced. The axes in `repeat` repeat their last."""
     node: Any = tree
+    if _is_array(type(node)):
+        return tree if _is_fixed(size) else cast(Tree, _resized_array(node, size, repeat, axes))
     if type(node) is dict:
         sizes = size if type(size) is dict else dict.fromkeys(node, size)
         return cast(Tree, {name: resized(part, sizes[name], repeat=repeat, axes=axes) for name, part in node.items()})
     if node is None or _is_fixed(size):
         return tree
-    if isinstance(node, np.ndarray | jax.Array):
-        return cast(Tree, _resized_array(node, size, repeat, axes))
     # A module that names no axes, such as a `Wide`, has those of its owner in every field.
     fields, copy = vars(node), object.__new__(type(node))
-    named = type(node).axes(node) if hasattr(type(node), "axes") else dict.fromkeys(fields, axes)
+    named = node.axes() if hasattr(node, "axes") else dict.fromkeys(fields, axes)
     vars(copy).update(fields)
     for name, its in named.items():
         vars(copy)[name] = resized(fields[name], size, repeat=repeat, axes=its)
     return copy
+
+
+@lru_cache(256)
+def _is_array(kind: Any) -> bool:
+    return issubclass(kind, np.ndarray | jax.Array | jax.core.Tracer)
 
 
 def _is_fixed(size: PyTree[Size]) -> bool:
@@ -70,26 +77,44 @@ def _is_fixed(size: PyTree[Size]) -> bool:
 
 
 def _resized_array(array: Any, size: Size, repeat: str, axes: str) -> Any:
-    names, _, fill = axes.partition("=")
+    if (plan := _plan(array.shape, size, repeat, axes)) is None:
+        return array
     xp: Any = jnp if is_traced(array) else np
-    for axis, name in enumerate(names.split()[: array.ndim]):
-        runs, length = len(name), size.classes if name == "k" else size.columns or 0
-        before, held, after = array.shape[:axis], array.shape[axis] // runs, array.shape[axis + 1 :]
-        if held == length or (name == "k" and held == 1 and axis):
-            continue
-        leading = (slice(None),) * (axis + 1)
-        kept = xp.asarray(array).reshape(*before, runs, held, *after)[*leading, :length]
-        if length > held:
-            added = kept[*leading, -1:] if name[0] in repeat else np.asarray(float(fill or 0), array.dtype)
-            kept = xp.concatenate([kept, xp.broadcast_to(added, (*before, runs, length - held, *after))], axis + 1)
-        array = kept.reshape(*before, runs * length, *after)
-    return array
+    kept = xp.asarray(array).reshape(plan.by_runs)[plan.kept]
+    for axis, places in plan.repeated:
+        kept = kept.take(places, axis)
+    if kept.shape != plan.new_runs:
+        blank, corner = xp.full(plan.new_runs, plan.fill, kept.dtype), tuple(map(slice, kept.shape))
+        if xp is jnp:
+            return blank.at[corner].set(kept).reshape(plan.shape)
+        blank[corner], kept = kept, blank
+    return kept.reshape(plan.shape)
 
 
-def placed(tree: Tree) -> Tree:
-    """`tree`, with its NumPy arrays on the device."""
-    leaves, structure = jax.tree.flatten(tree)
-    if not any(type(leaf) is np.ndarray for leaf in leaves):
-        return tree
-    moved = iter(jax.device_put([leaf for leaf in leaves if type(leaf) is np.ndarray]))
-    return jax.tree.unflatten(structure, [next(moved) if type(leaf) is np.ndarray else leaf for leaf in leaves])
+class _Plan(NamedTuple):
+    """How an array gets its new `shape`, with each axis split into its runs and their length."""
+
+    by_runs: tuple[int, ...]
+    kept: tuple[slice, ...]
+    repeated: list[tuple[int, np.ndarray]]
+    new_runs: tuple[int, ...]
+    fill: float
+    shape: tuple[int, ...]
+
+
+@lru_cache(1024)
+def _plan(shape: tuple[int, ...], size: Size, repeat: str, axes: str) -> _Plan | None:
+    names, _, fill = axes.partition("=")
+    by_runs, new_runs, repeated = [], [], []
+    for axis, (total, name) in enumerate(zip(shape, names.split() + ["-"] * len(shape), strict=False)):
+        held, length = total // len(name), size.classes if name == "k" else size.columns or 0
+        if name == "-" or (name == "k" and held == 1 and axis):
+            length = held
+        if length > held and name[0] in repeat:
+            repeated.append((2 * axis + 1, np.minimum(np.arange(length), held - 1)))
+        by_runs += [len(name), held]
+        new_runs += [len(name), length]
+    if by_runs == new_runs:
+        return None
+    new_shape = tuple(map(operator.mul, new_runs[::2], new_runs[1::2]))
+    return _Plan(tuple(by_runs), tuple(map(slice, new_runs)), repeated, tuple(new_runs), float(fill or 0), new_shape)

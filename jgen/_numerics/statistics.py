@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from jgen._numerics.padding import Axes
 from jgen._numerics.wide import Wide, leading, widen
-from jgen._registry import pickled, register
+from jgen._registry import pickled, plain_attribute, register
 
 MOST_CELLS = 2**30
 """The largest summary, in numbers: flat indices into it must fit in int32."""
@@ -28,6 +28,7 @@ class Statistic(eqx.Module):
     """
 
     __reduce__ = pickled
+    __getattribute__ = plain_attribute
 
     @abc.abstractmethod
     def merge(self, other: Self) -> Self:

@@ -20,6 +20,7 @@ from jgen._numerics.control import surely_false
 from jgen._numerics.errors import DataError
 from jgen._numerics.growing import rounded_sizes
 from jgen._numerics.platform.float64 import in_float64, precision_of
+from jgen._numerics.transfer import placed
 from jgen._numerics.wide import unfoldable
 from jgen._prediction import outputs
 from jgen._prediction.batch_axes import as_matrices, naming_rows
@@ -90,7 +91,7 @@ def on_device(values: Any) -> Array:
     if not isinstance(values, np.ndarray):
         return values
     with precision_of(values.dtype):
-        return jax.device_put(values)
+        return placed(values)
 
 
 @cache

@@ -14,6 +14,7 @@ from jgen._families.contract import Reader, Widths
 from jgen._numerics.checks import finite
 from jgen._prediction import outputs
 from jgen._prediction.evaluation import evaluate, on_device
+from jgen._registry import plain_attribute
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -42,6 +43,8 @@ class Model(eqx.Module):
     """
 
     rule: eqx.AbstractVar[outputs.Rule]
+
+    __getattribute__ = plain_attribute
 
     @transformable
     def predict(self, x: "PyTree") -> Int[Array, " n"]:

@@ -14,12 +14,15 @@ from jgen._families.contract import Widths
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.platform.rowwise import log_softmax, row_argmax, row_max, row_softmax, row_sum
 from jgen._numerics.special import any_true
+from jgen._registry import plain_attribute
 
 Output = TypeVar("Output", bound=Callable[..., Any])
 
 
 class Rule(eqx.Module):
     """A model's parameters, as a function of one block of rows."""
+
+    __getattribute__ = plain_attribute
 
     @abc.abstractmethod
     def logits(self, x: PyTree) -> Float[Array, "n k"]:

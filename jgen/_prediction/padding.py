@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,9 +12,9 @@ from jgen._data.dataset import Dataset
 from jgen._data.padding import Shape, cells_of, may_pad, with_shape
 from jgen._data.rows.base import kernel
 from jgen._numerics.growing import rounded_sizes
-from jgen._numerics.padding import is_movable, placed
+from jgen._numerics.padding import is_movable
+from jgen._numerics.transfer import placed
 from jgen._prediction.outputs import Rule
-from jgen._programs import copying
 
 
 @dataclass
@@ -32,7 +31,6 @@ class _Forms:
 _forms: dict[int, _Forms] = {}
 
 
-@partial(copying, static_argnums=1)
 def cut_back(rule: Any, shape: Shape) -> Any:
     return placed(rule.with_shape(shape))
 

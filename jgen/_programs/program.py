@@ -1,8 +1,7 @@
 """`program`: what jgen writes in place of `jax.jit`."""
 
 import functools
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import Context, ContextVar
 from typing import Any, TypeVar
 
@@ -15,8 +14,6 @@ from jgen._programs.recent import Recent
 from jgen._programs.signature import Signature, signature_of
 
 Result = TypeVar("Result")
-
-_USES_BEFORE_COMPILING = 64
 
 _kept = Recent[tuple[Signature, bool], Any]()
 _next_steps: ContextVar[tuple[Callable[[PyTree], object], ...]] = ContextVar("next_steps", default=())
@@ -42,26 +39,6 @@ def program(function: Callable[..., Result], static_argnums: int | tuple[int, ..
 
     vars(run)["static"] = static
     return run
-
-
-def copying(function: Callable[..., Result], static_argnums: int) -> Callable[..., Result]:
-    """A `program` for a function that only copies numbers, and so gives the same bits when it runs in NumPy.
-
-    It does run in NumPy, until it has met the same shapes often enough to repay compiling.
-    """
-    compiled = program(function, static_argnums)
-
-    @functools.wraps(function)
-    def run(*arguments: Any) -> Any:
-        uses = next(_counter(signature_of(function, (static_argnums,), arguments, {})[0]))
-        return (function if uses < _USES_BEFORE_COMPILING else compiled)(*arguments)
-
-    return run
-
-
-@functools.lru_cache(256)
-def _counter(signature: Signature) -> Iterator[int]:
-    return itertools.count()
 
 
 def prepare(compiled: Callable[..., Any], *arguments: Any) -> PyTree:

@@ -11,9 +11,9 @@ from jaxtyping import Int, PyTree
 from jgen._families.categorical import LevelCounts
 from jgen._families.markov.family import take_symbols
 from jgen._generative.summary import Summary
-from jgen._numerics.padding import placed
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.statistics import take_classes, take_columns
+from jgen._numerics.transfer import placed
 from jgen._tables.encoder import Encoder
 from jgen._tables.vocabulary import Vocabulary, numbered, positions
 

@@ -21,7 +21,7 @@ from jgen._families.contract import Method
 from jgen._generative import scores
 from jgen._generative.care import needs_care
 from jgen._generative.fit import Draft, fit_draft
-from jgen._generative.merging import merge
+from jgen._generative.merging import merge, merge_and_ask
 from jgen._generative.model import Classifier
 from jgen._generative.padding import padded
 from jgen._generative.pipeline import check_summary, training_data
@@ -29,6 +29,7 @@ from jgen._generative.summary import Summary
 from jgen._numerics.checks import non_negative
 from jgen._numerics.growing import rounded_sizes
 from jgen._numerics.statistics import all_finite
+from jgen._numerics.transfer import placed
 from jgen._programs import program
 from jgen.sklearn import _labels
 from jgen.sklearn._estimator import Estimator, LabelledRows, MatrixLike, needs_float64
@@ -169,12 +170,19 @@ def merged(earlier: Summary | None, data: Dataset) -> Summary:
     if earlier is not None:
         data.dtype = earlier.dtype
     draft = Draft(data)
-    summary = draft.summary if earlier is None else merge(earlier, draft.summary)
+
+    def is_sound(added: Summary, whole: Summary) -> Bool[Array, ""]:
+        return _is_sound(*rounded_sizes((data.reader, added, whole)))
+
     # A small batch would spend most of its time waiting, so both questions share one program.
-    if not promptly(_is_sound(*rounded_sizes((data.reader, padded(draft.summary), padded(summary))))):
+    if earlier is None:
+        summary, sound = draft.summary, is_sound(*[padded(draft.summary)] * 2)
+    else:
+        summary, sound = merge_and_ask(is_sound, earlier, draft.summary)
+    if not promptly(sound):
         summary = draft.refine() if earlier is None else merge(earlier, draft.refine())
         check_summary(summary, data)
-    return summary
+    return placed(summary) if earlier is None else summary
 
 
 @program

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import DTypeLike, PRNGKeyArray, PyTree
+from jaxtyping import Array, DTypeLike, PRNGKeyArray, PyTree
 
 from jgen._data.block import Block
 from jgen._data.rows.base import Kernel, Rows, affordable_workers, fold, map_block, merge_totals, run_block
@@ -14,8 +16,9 @@ from jgen._data.rows.progress import tracked
 from jgen._data.rows.sources import Selection
 from jgen._data.rows.staging import aligned, padded
 from jgen._data.rows.workers import MOST_WORKERS, in_order, promptly, shared_devices
-from jgen._numerics.platform.sizes import accelerator_cells, block_rows, round_up
-from jgen._programs import meanwhile, prepare
+from jgen._numerics.platform.sizes import block_rows, has_room_for, round_up
+from jgen._numerics.transfer import placed
+from jgen._programs import meanwhile, prepare, program
 
 _FEWEST_ROWS, _FEW_ROWS = 256, 4096
 _RESIDENT = 2**25
@@ -55,12 +58,14 @@ class HostRows(Rows):
     def stage(self, rows: Selection, size: int) -> Block:
         count = len(range(self.num_rows)[rows] if isinstance(rows, slice) else rows)
         x = jax.tree.map(lambda source: source.stage(rows, size, self.dtype), self.x)
+        return Block(x, *self.labels_and_weights(rows, size), np.array([0, count], np.int32))  # type: ignore[arg-type]
 
+    def labels_and_weights(self, rows: Selection, size: int) -> tuple[Any, Any]:
         def column(array: np.ndarray | None, dtype: DTypeLike) -> Any:
             return None if array is None else padded(array[rows], (size, *array.shape[1:]), dtype)
 
         y = column(self.y, np.int32 if self.y is None or self.y.ndim == 1 else self.dtype)
-        return Block(x, y, column(self.weights, self.dtype), np.array([0, count], np.int32))  # type: ignore[arg-type]
+        return y, column(self.weights, self.dtype)
 
     def block(self, start: int) -> Block:
         if self.resident is not None:
@@ -91,6 +96,10 @@ class HostRows(Rows):
             values, flag = map_block(compute, self.block(0))
             failed = bool(promptly(flag))
             return values if self.size == self.num_rows else np.asarray(values)[: self.num_rows], failed
+        if self.chosen is None and not shared_devices.get() and has_room_for(self.num_rows * self.row_cells):
+            parts = list(self._each_block(lambda start: map_block(compute, self.block(start))))
+            values, flag = _joined(parts, self.num_rows)
+            return values, bool(flag)
         failed = False
         for start, (values, bad) in zip(self.starts, self._each_block(run), strict=True):
             output = aligned((self.num_rows, *values.shape[1:]), values.dtype) if output is None else output
@@ -117,7 +126,14 @@ class HostRows(Rows):
                 if self.size > _FEW_ROWS
                 else self.size
             )
-        room = max(_RESIDENT, accelerator_cells() // 8)
-        if self.num_rows * sum(source.row_cells for source in jax.tree.leaves(self.x)) <= room:
-            self.resident = list(in_order(lambda start: jax.device_put(self.block(start)), self.starts, self.workers))
+        cells = self.num_rows * sum(source.row_cells for source in jax.tree.leaves(self.x))
+        if cells <= _RESIDENT or has_room_for(cells, share=2):
+            self.resident = list(in_order(lambda start: placed(self.block(start)), self.starts, self.workers))
         return self
+
+
+@partial(program, static_argnums=1)
+def _joined(parts: list[tuple[Array, Array]], num_rows: int) -> tuple[Array, Array]:
+    """The outputs of blocks, which stay on an accelerator that has room for them."""
+    values, failed = zip(*parts, strict=True)
+    return jnp.concatenate(values)[:num_rows], jnp.stack(failed).any()

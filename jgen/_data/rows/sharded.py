@@ -13,7 +13,8 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jgen._data.block import Block
 from jgen._data.rows.base import Kernel, Rows
-from jgen._data.rows.device import fold_shuffled, map_whole, reduce_whole
+from jgen._data.rows.device import fold_shuffled
+from jgen._data.rows.loops import Flag, hoping_first, map_whole, reduce_whole
 from jgen._data.rows.placement import Spread, local_copy
 from jgen._numerics.checks import transforming
 from jgen._numerics.statistics import merge_tree_across
@@ -34,10 +35,11 @@ class ShardedRows(Rows):
         self.size = min(self.size, self.num_rows // self.shares)
 
     def reduce(self, summarize: Kernel) -> PyTree:
-        return _brought_home(_reduce(self.spread, self.size, self._everywhere(summarize), self.whole))
+        run = partial(_reduce, self.spread, self.size, self._everywhere(summarize), self.whole)
+        return _brought_home(hoping_first(run))
 
     def map(self, compute: Kernel) -> tuple[Any, Any]:
-        return _map(self.spread, self.size, self._everywhere(compute), self.whole)
+        return hoping_first(partial(_map, self.spread, self.size, self._everywhere(compute), self.whole))
 
     def fold_batches(self, step: Kernel, carry: PyTree, batch_size: int, key: PRNGKeyArray) -> PyTree:
         shared = self._everywhere((step, carry, key))
@@ -78,21 +80,27 @@ def _on_each_device(
     return run(spread.typed(shared, ()), spread.typed(arrays, spread.axes))
 
 
-@partial(program, static_argnums=(0, 1))
-def _reduce(spread: Spread, size: int, summarize: Kernel, arrays: PyTree) -> PyTree:
-    def work(summarize: Kernel, share: Block, num_rows: int) -> PyTree:
-        return merge_tree_across(reduce_whole(summarize, share, num_rows, size), spread.axes)
+def _anywhere(flag: Flag, spread: Spread) -> Flag:
+    return lax.psum(flag.astype(jnp.int32), spread.axes) > 0
+
+
+@partial(program, static_argnums=(0, 1, 4))
+def _reduce(spread: Spread, size: int, summarize: Kernel, arrays: PyTree, hopeful: bool) -> tuple[PyTree, Flag]:
+    def work(summarize: Kernel, share: Block, num_rows: int) -> tuple[PyTree, Flag]:
+        total, lacking = reduce_whole(summarize, share, num_rows, size, hopeful)
+        return merge_tree_across(total, spread.axes), _anywhere(lacking, spread)
 
     return _on_each_device(spread, work, summarize, arrays)
 
 
-@partial(program, static_argnums=(0, 1))
-def _map(spread: Spread, size: int, compute: Kernel, arrays: PyTree) -> tuple[Array, Array]:
-    def work(compute: Kernel, share: Block, num_rows: int) -> tuple[Array, Array]:
-        values, failed = map_whole(compute, share, num_rows, size)
-        return values, lax.psum(failed.astype(jnp.int32), spread.axes) > 0
+@partial(program, static_argnums=(0, 1, 4))
+def _map(spread: Spread, size: int, compute: Kernel, arrays: PyTree, hopeful: bool) -> tuple[tuple[Array, Flag], Flag]:
+    def work(compute: Kernel, share: Block, num_rows: int) -> tuple[tuple[Array, Flag], Flag]:
+        (values, failed), lacking = map_whole(compute, share, num_rows, size, hopeful)
+        return (values, _anywhere(failed, spread)), _anywhere(lacking, spread)
 
-    return _on_each_device(spread, work, compute, arrays, PartitionSpec(spread.axes or None), PartitionSpec())
+    whole = PartitionSpec()
+    return _on_each_device(spread, work, compute, arrays, (PartitionSpec(spread.axes or None), whole), whole)
 
 
 @partial(program, static_argnums=(0, 1))

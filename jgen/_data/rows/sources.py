@@ -67,6 +67,18 @@ class Dense:
             high[given][(high[given] == 0) & (part != 0)] = np.finfo(dtype).smallest_subnormal
         return Wide(high, low)  # type: ignore[arg-type]
 
+    def lies_ready(self, dtype: np.dtype) -> bool:
+        """Whether a CPU's program could read the array as it is, and cast it to `dtype`."""
+        array = self.array
+        return (
+            isinstance(array, np.ndarray)
+            and array.flags.c_contiguous
+            and array.flags.aligned
+            and array.dtype.isnative
+            and array.itemsize <= (8 if jax.enable_x64.value else 4)
+            and not (self.zero_columns or self._loses_digits(dtype))
+        )
+
     def widened(self, width: int) -> "Dense":
         return replace(self, zero_columns=width - self.array.shape[1])
 

@@ -49,23 +49,28 @@ def _pool(size: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, thread_name_prefix="jgen")
 
 
+def submit(pool: ThreadPoolExecutor, work: Callable[[Item], Result], item: Item, device: Any = None) -> Future[Result]:
+    """`work(item)` on another thread, with this one's context and JAX settings."""
+    x64, device = jax.enable_x64.value, device or jax.default_device.value
+
+    def run() -> Result:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return work(item)
+
+    return pool.submit(copy_context().run, run)
+
+
 def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
     """`map`, with a bounded number of results in flight. The order makes sums reproducible."""
     if workers == 1:
         yield from map(work, items)
         return
-    x64, devices = jax.enable_x64.value, shared_devices.get() or (jax.default_device.value,)
+    devices = shared_devices.get() or (None,)
     pool = _pool(max(MOST_WORKERS, len(devices)))
-
-    def run(item: Item, device: Any) -> Result:
-        # JAX's settings are local to a thread.
-        with jax.enable_x64(x64), jax.default_device(device):
-            return jax.block_until_ready(work(item))
-
     pending: deque[Future[Result]] = deque()
     try:
         for item, device in zip(items, itertools.cycle(devices)):
-            pending.append(pool.submit(copy_context().run, run, item, device))
+            pending.append(submit(pool, lambda item: jax.block_until_ready(work(item)), item, device))
             if len(pending) > workers:
                 yield pending.popleft().result()
         while pending:

@@ -9,7 +9,7 @@ import numpy as np
 from jgen._data.dataset import Dataset, check_widths, labelled, unlabelled
 from jgen._data.labels import check_num_classes
 from jgen._data.rows.base import affordable_workers
-from jgen._families.contract import Family, Input, Reader, inputs_of
+from jgen._families.contract import Family, Input, Reader
 from jgen._numerics.checks import transforming
 from jgen._numerics.errors import DataError
 from jgen._numerics.platform.sizes import block_rows
@@ -72,7 +72,7 @@ class Batches:
         self.reader, self.num_classes = reader, int(num_classes)
         self.first: Dataset | None = None
         self.size, self.workers, self._most_cells = 0, 1, 0
-        self._open_ended = Input.CODES in jax.tree.leaves(inputs_of(reader))
+        self._open_ended = Input.CODES in jax.tree.leaves(reader.inputs())
         self._sized: Reader = reader
         self._maxima: Any = None
 

@@ -31,6 +31,7 @@ from jgen._numerics.padding import Axes
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.platform.kernels import over_classes
 from jgen._numerics.platform.products import matmul
+from jgen._numerics.rare import rarely
 from jgen._numerics.special import divide
 from jgen._numerics.wide import Real, Wide, difference, leading, take_rows
 from jgen._registry import register
@@ -124,7 +125,7 @@ class DiagonalDensity(ConjugateDensity):
             return self._beyond(x, (self._distances(x) + shared).argmin(1)) + shared
 
         cancels = reach.sum(1).max() * jnp.finfo(x.dtype).eps > TOLERABLE_ERROR
-        return -lax.cond(cancels, careful, expanded) / 2
+        return -rarely(cancels, careful, expanded) / 2
 
     def used(self, x: Real) -> Bool[Array, "n d"]:
         return ~jnp.isnan(leading(x)) & self.kept[None]

@@ -11,7 +11,6 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jgen._families.contract import LeftOut
@@ -26,13 +25,14 @@ from jgen._families.gaussian.density import (
 from jgen._families.gaussian.estimate import Estimate
 from jgen._families.gaussian.marginals import CorrelatedDensity, Joint, pseudo_log_likelihood, shared_fields
 from jgen._families.left_out import trusted
-from jgen._numerics.control import most_in_batch
 from jgen._numerics.linalg import Whitening
+from jgen._numerics.linear import relative_scores
 from jgen._numerics.moments import Moments
 from jgen._numerics.padding import Axes
 from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.platform.kernels import in_turn, over_classes
 from jgen._numerics.platform.products import matmul
+from jgen._numerics.rare import rarely
 from jgen._numerics.scaling import unscaled
 from jgen._numerics.special import any_true, divide
 from jgen._numerics.wide import Real, Wide, difference, leading, take_rows
@@ -155,7 +155,7 @@ class TiedDensity(CorrelatedDensity, ConjugateDensity):
 
         # A class very far from the centre would lose its digits to that distance.
         far = abs(self.whitened_means).max() * jnp.finfo(x.dtype).eps > TOLERABLE_ERROR
-        return lax.cond(most_in_batch(far), from_each_mean, from_centre)
+        return rarely(far, from_each_mean, from_centre)
 
     def _scores(self, x: Real, relative: bool) -> Float[Array, "n k"]:
         if relative and self.dof is None:
@@ -169,7 +169,8 @@ class TiedDensity(CorrelatedDensity, ConjugateDensity):
 
     def _linear_scores(self, x: Real) -> Float[Array, "n k"]:
         """One matrix product, except for a close call between classes far from the centre."""
-        scores = matmul(difference(self.scaled(x), self.centre[None]), self.scaled_weights.T) + self.offsets[None]
+        scores = relative_scores(x, self.centre, self.scaled_weights, jnp.where(self.kept, self.scale, 0))
+        scores += self.offsets[None]
         error = -2 * self.offsets.min() * jnp.finfo(scores.dtype).eps
 
         def checked() -> Array:
@@ -182,9 +183,9 @@ class TiedDensity(CorrelatedDensity, ConjugateDensity):
                 better = contested & (distances.min(1) < -2 * self.offsets.min())
                 return jnp.where(better[:, None], -distances / 2, scores)
 
-            return lax.cond(most_in_batch(any_true(contested)), careful, lambda: scores)
+            return rarely(any_true(contested), careful, lambda: scores)
 
-        return lax.cond(most_in_batch(error > TOLERABLE_ERROR), checked, lambda: scores)
+        return rarely(error > TOLERABLE_ERROR, checked, lambda: scores)
 
     def log_prior(self, pseudo: Moments, extra: Float[Array, "..."], occupied: Bool[Array, "k c"]) -> Float[Array, ""]:
         pooled = extra, pseudo.scatter.value, pseudo.count.value, prior_gaps(self, pseudo)

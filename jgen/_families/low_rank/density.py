@@ -21,6 +21,7 @@ from jgen._numerics.platform.float64 import precision_of
 from jgen._numerics.platform.kernels import in_turn
 from jgen._numerics.platform.lapack import smooth_eigh
 from jgen._numerics.platform.products import matmul
+from jgen._numerics.rare import rarely
 from jgen._numerics.wide import Real, Wide, difference, take_rows
 from jgen._registry import register
 
@@ -127,9 +128,9 @@ class LowRankDensity(CorrelatedDensity):
             return in_turn(for_class, (self.locations, means, self.directions, weights), whitened.size).T
 
         # Expanding the square loses the digits of a mean that is much further from the centre than its rows from it.
-        far = most_in_batch(lengths.max() > max(TOLERABLE_ERROR / eps, 4 * d))
+        far = lengths.max() > max(TOLERABLE_ERROR / eps, 4 * d)
         very_far = most_in_batch(abs(means).max() * eps > TOLERABLE_ERROR)
-        return jnp.maximum(lax.cond(far, one_by_one, expanded), 0) / self.share
+        return jnp.maximum(rarely(far, one_by_one, expanded), 0) / self.share
 
     def _whitened(self, rows: Real, origin: Wide) -> Float[Array, "n d"]:
         return matmul(difference(rows, origin[None]), self.whitening.T)

@@ -9,9 +9,9 @@ from jgen._families.contract import Density
 from jgen._families.discrete import MISSING_CODE, LogTable, draw_outcomes
 from jgen._families.tree_augmented.tree import Forest
 from jgen._numerics.chunks import map_chunks
-from jgen._numerics.control import most_in_batch
 from jgen._numerics.platform.kernels import lookup_sum
 from jgen._numerics.platform.products import matmul
+from jgen._numerics.rare import rarely
 from jgen._numerics.special import any_true, divide, log
 from jgen._registry import register
 
@@ -46,8 +46,8 @@ class TreeAugmentedDensity(Density):
 
         def mended(rows: tuple[Array, Array, Array]) -> Array:
             states, orphaned, scores = rows
-            return lax.cond(
-                most_in_batch(any_true(orphaned)),
+            return rarely(
+                any_true(orphaned),
                 lambda: jnp.where(orphaned[:, None], self._summed_out(states), scores),
                 lambda: scores,
             )

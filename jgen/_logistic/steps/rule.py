@@ -10,6 +10,7 @@ from jgen._families.contract import Input, Reader, Widths
 from jgen._families.screening import faulty_rows
 from jgen._numerics.checks import Faults
 from jgen._numerics.entries import Tiles, dot, may_hold_non_finite, values_of
+from jgen._numerics.linear import relative_scores
 from jgen._numerics.padding import resized
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.wide import Real, Wide, difference
@@ -46,7 +47,8 @@ class LinearRule(Rule):
     offsets: Float[Array, " k"]
 
     def logits(self, x: Real | Tiles) -> Float[Array, "n k"]:
-        scores = linear_scores(x, self.centre, self.weights) + self.offsets[None]
+        scores = (linear_scores if isinstance(x, Tiles) else relative_scores)(x, self.centre, self.weights)
+        scores += self.offsets[None]
         return jnp.where(faulty_rows(Features(), x, fitting=False)[:, None], jnp.nan, scores)
 
     @staticmethod

@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jgen._numerics.control import most_in_batch
-from jgen._numerics.platform.products import MANY_COLUMNS, careful_gram, gram_in_lanes
+from jgen._numerics.platform.products import careful_gram
 from jgen._numerics.special import any_true
 from jgen._numerics.wide import Real, Wide, difference, take_rows
 
@@ -85,7 +85,7 @@ def group_gram(x: Real, centres: Wide, groups: Int[Array, " n"], weights: Float[
 
     def products(some: Deal) -> Float[Array, "t d d"]:
         deviations = difference(take_rows(x, some.rows), take_rows(centres, some.owners)[:, None])
-        return (careful_gram if d >= MANY_COLUMNS else jax.vmap(gram_in_lanes))(deviations, some.weights)
+        return careful_gram(deviations, some.weights)
 
     def add(total: Array, some: Deal) -> tuple[Array, None]:
         return total.at[some.owners].add(products(some), mode="drop"), None

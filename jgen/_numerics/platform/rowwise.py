@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from jgen._numerics.control import most_in_batch
+from jgen._numerics.rare import rarely
 
 FEW_COLUMNS = 8
 _SHORT_ROW, _MANY_ROWS = 32, 1024
@@ -34,7 +34,7 @@ def row_argmax(x: Float[Array, "n k"]) -> Int[Array, " n"]:
     countdown = jnp.arange(x.shape[1], 0, -1, dtype=jnp.float32)[None]
     found = row_max(jnp.where(x == row_max(x), countdown, 0))[:, 0]
     # XLA may compute `x` twice and round it differently, so that no column equals the maximum.
-    return lax.cond(most_in_batch(found.min() == 0), lambda: x.argmax(1), lambda: x.shape[1] - found.astype(int))
+    return rarely(found.min() == 0, lambda: x.argmax(1), lambda: x.shape[1] - found.astype(int))
 
 
 def row_softmax(x: Float[Array, "n k"]) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:

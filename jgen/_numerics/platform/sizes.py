@@ -7,7 +7,7 @@ import jax
 import jaxlib
 
 # In numbers. A CPU block fits the cache; an accelerator's must hide the cost of launching it.
-_CPU_BLOCK, _ACCELERATOR_BLOCK, _LARGEST_BLOCK = 2**20, 2**23, 2**25
+_CACHED_BLOCK, _CPU_BLOCK, _ACCELERATOR_BLOCK, _LARGEST_BLOCK = 2**18, 2**20, 2**23, 2**25
 # There, even a narrow row brings a one-hot row of classes with it.
 _LEAST_ACCELERATOR_ROW = 32
 _CPU_IN_FLIGHT, _ACCELERATOR_IN_FLIGHT = 2**25, 2**27
@@ -27,6 +27,13 @@ def block_rows(row_cells: int, fixed_cells: int) -> int:
     return max(8, round_up(2 * cells // (3 * max(1, row_cells))))
 
 
+def cached_block_rows(row_cells: int, fixed_cells: int) -> int:
+    """`block_rows` within a CPU's compiled loop, where a block costs no launch and can fit one core's cache."""
+    return min(
+        block_rows(row_cells, fixed_cells), round_up(2 * max(_CACHED_BLOCK, 32 * fixed_cells) // (3 * row_cells))
+    )
+
+
 def resident_block_rows(num_rows: int, row_cells: int, fixed_cells: int) -> int:
     """`block_rows` for rows that need no copying. An accelerator takes equal blocks, as large as it has room for."""
     if not (room := accelerator_cells()):
@@ -40,6 +47,11 @@ def resident_block_rows(num_rows: int, row_cells: int, fixed_cells: int) -> int:
 def accelerator_cells() -> int:
     """How many float32 numbers JAX may keep on one accelerator, or 0 if that is unknown or there is none."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0) // 4
+
+
+def has_room_for(cells: int, share: int = 8) -> bool:
+    """Whether so many numbers fit one `share` of an accelerator's memory. The rest is for the work on them."""
+    return share * cells <= accelerator_cells()
 
 
 def cells_in_flight() -> int:

@@ -1,0 +1,82 @@
+"""Many host rows that a CPU reads where they lie. Each thread takes a long stretch, and loops over its blocks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from jgen._data.block import Block
+from jgen._data.rows.base import Kernel, fold, merge_totals
+from jgen._data.rows.host import HostRows
+from jgen._data.rows.loops import hoping_first, map_whole, reduce_whole
+from jgen._data.rows.progress import tracked
+from jgen._data.rows.sources import Dense
+from jgen._data.rows.staging import ALIGNMENT, Viewed, aligned
+from jgen._data.rows.workers import MOST_WORKERS, in_order, shared_devices
+from jgen._numerics.platform.sizes import cached_block_rows, round_up
+from jgen._programs import meanwhile, prepare
+
+# In numbers. Fewer would not repay compiling a loop, and more would leave a large output to copy.
+FEWEST_CELLS, _STRETCH_CELLS = 2**21, 2**23
+
+
+@dataclass
+class ViewedRows(HostRows):
+    """Programs are compiled for `length` rows, of which a stretch is a part. Rows that are `chosen` are copied."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.cached = cached_block_rows(self.row_cells, self.fixed_cells)
+        most = round_up(max(_STRETCH_CELLS // self.row_cells, 2 * self.cached))
+        # A view reaches to the next aligned place, which may be many narrow rows further on.
+        self.length = min(most, round_up(max(2, self.num_rows - ALIGNMENT + 1)) // 2)
+
+    def suits(self) -> bool:
+        return (
+            self.chosen is None
+            and self.length > self.cached
+            and jax.default_backend() == "cpu"
+            and not shared_devices.get()
+            and all(isinstance(source, Dense) and source.lies_ready(self.dtype) for source in jax.tree.leaves(self.x))
+        )
+
+    def reduce(self, summarize: Kernel) -> PyTree:
+        def of_stretch(stretch: Block) -> PyTree:
+            with meanwhile(lambda results: prepare(merge_totals, results[0], results[0])):
+                return hoping_first(partial(reduce_whole, summarize, stretch, self.length, self.cached))
+
+        return fold(part for _, part in self._each_stretch(of_stretch)) if self.suits() else super().reduce(summarize)
+
+    def map(self, compute: Kernel, output: np.ndarray | None = None) -> tuple[Any, Any]:
+        def of_stretch(stretch: Block) -> tuple[np.ndarray, bool]:
+            values, failed = hoping_first(partial(map_whole, compute, stretch, self.length, self.cached))
+            return np.asarray(values)[slice(*stretch.span)], bool(np.asarray(failed))
+
+        if not self.suits():
+            return super().map(compute, output)
+        failed = False
+        for rows, (values, bad) in self._each_stretch(of_stretch):
+            output = aligned((self.num_rows, *values.shape[1:]), values.dtype) if output is None else output
+            output[rows.start : rows.stop], failed = values, failed or bad
+        return output, failed
+
+    def reusable(self) -> HostRows:
+        return self if self.suits() else super().reusable()
+
+    def _each_stretch(self, work: Callable[[Block], Any]) -> Iterator[tuple[range, Any]]:
+        """Every worker gets as many stretches, each of whole blocks."""
+        count = -(-self.num_rows // (self.length * MOST_WORKERS)) * MOST_WORKERS
+        step = -(-self.num_rows // (count * self.cached)) * self.cached
+        stretches = [range(self.num_rows)[first : first + step] for first in range(0, self.num_rows, step)]
+        results = in_order(lambda rows: (rows, work(self._stretch(rows))), stretches, MOST_WORKERS)
+        return tracked(results, "rows", lambda result: len(result[0]), self.num_rows)
+
+    def _stretch(self, rows: range) -> Block:
+        start = min(rows.start, self.num_rows - self.length)
+        x = jax.tree.map(lambda source: Viewed.of(source.array, start, self.length, self.dtype), self.x)
+        y, weights = self.labels_and_weights(slice(start, start + self.length), self.length)
+        return Block(x, y, weights, np.array([rows.start - start, rows.stop - start], np.int32))  # type: ignore[arg-type]
