@@ -10,6 +10,7 @@ from jgen._calibration.inputs import SharedReader
 from jgen._data.dataset import Dataset
 from jgen._data.rows.placement import fetch
 from jgen._data.rows.sources import Dense, Source, is_sparse
+from jgen._families.categorical import Categorical
 from jgen._families.contract import Input, Keys, by_part, part_at
 
 Kind = Literal["numbers", "categories", "counts", "sequences"]
@@ -77,10 +78,13 @@ class Alphabets:
     def noting(self, data: Dataset) -> Dataset:
         for keys, source in by_part(data.reader, data.x):
             if source.width is None:
-                symbols = _values(source)
-                if data.weights is not None:
-                    lengths = source.row_cells if isinstance(source, Dense) else np.diff(source.starts)
-                    symbols = symbols.ravel()[np.repeat(fetch(data.weights) > 0, lengths)]
+                if isinstance(source, Dense):
+                    # A matrix on a device stays there.
+                    symbols = Categorical().largest_codes(source.array, data.weights)
+                elif data.weights is None:
+                    symbols = source.values
+                else:
+                    symbols = source.values[np.repeat(fetch(data.weights) > 0, np.diff(source.starts))]
                 self.sizes[keys] = max(self.sizes.get(keys, 1), _count_symbols(symbols))
         return data
 

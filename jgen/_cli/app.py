@@ -34,6 +34,8 @@ def _command(declaration: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(declaration)
     def run(**given: object) -> None:
         command = importlib.import_module(f"jgen._cli.commands.{declaration.__name__}")
+        # Tables are fitted in float64.
+        importlib.import_module("jgen._numerics.platform.float64").leave_tpu()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *place: note(for_the_command(str(message)))
             command.run(SimpleNamespace(**given))

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Int
 from jgen._data.dataset import Dataset
 from jgen._data.rows.placement import fetch
 from jgen._families.contract import Keys, Reader, by_part, part_at
+from jgen._programs import program
 
 _CELLS_AT_ONCE = 2**20
 
@@ -25,8 +26,13 @@ def has_missing(data: Dataset) -> bool | Bool[Array, ""]:
         array = part_at(data.x, keys).array
         if array.dtype.kind not in "biu":
             # The largest value is NaN if any is.
-            found |= jnp.isnan(array).any() if isinstance(array, jax.Array) else bool(np.isnan(array.max()))
+            found |= _any_nan(array) if isinstance(array, jax.Array) else bool(np.isnan(array.max()))
     return found
+
+
+@program
+def _any_nan(array: Array) -> Bool[Array, ""]:
+    return jnp.isnan(array).any()
 
 
 def in_pattern_order(data: Dataset, rows: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:

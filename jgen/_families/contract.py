@@ -90,6 +90,10 @@ class Density(eqx.Module):
         """`sample`, for a family that counts `tokens`: rows of `lengths` [n] tokens, padded to `longest`."""
         return self.sample(key, labels)
 
+    def shows_faults(self) -> bool:
+        """Whether any invalid entry makes a score non-finite, so that the rows need no screening of their own."""
+        return False
+
     def marginal(self) -> "Density":
         """A density that also scores rows with missing cells, if this one gives NaN for them."""
         return self

@@ -6,12 +6,13 @@ from jax import lax
 from jaxtyping import Array, Bool, PyTree
 
 from jgen._families.contract import Input, Reader, by_part
-from jgen._numerics.entries import any_in_row, values_of, zero_rows
+from jgen._numerics.entries import any_in_row, may_hold_non_finite, values_of, zero_rows
 from jgen._numerics.rare import rarely
 from jgen._numerics.special import any_true
 
 
-def faulty_rows(reader: Reader, x: PyTree, *, fitting: bool) -> Bool[Array, " n"]:
+def faulty_rows(reader: Reader, x: PyTree, *, fitting: bool, spoilt: Array | None = None) -> Bool[Array, " n"]:
+    """`spoilt` is a result that any fault has made non-finite, and which is quicker to screen than the block."""
     first = by_part(reader, x)[0][1]
     none = jnp.zeros_like(values_of(first), bool, shape=first.shape[0])
 
@@ -20,7 +21,7 @@ def faulty_rows(reader: Reader, x: PyTree, *, fitting: bool) -> Bool[Array, " n"
         faulty = [any_in_row(rows, jax.tree.reduce(jnp.logical_or, faults)) for _, rows, faults in parts if faults]
         return jax.tree.reduce(jnp.logical_or, faulty, none)
 
-    suspect = reader.may_have_faults(x)
+    suspect = reader.may_have_faults(x) if spoilt is None else may_hold_non_finite(spoilt)
     # Without the barrier, XLA would run both branches on a GPU.
     return search() if suspect is True else rarely(suspect, lambda: lax.optimization_barrier(search()), lambda: none)
 

@@ -32,7 +32,8 @@ class BayesRule(Rule):
     known: Bool[Array, " k"]
 
     def logits(self, x: PyTree) -> Float[Array, "n k"]:
-        return self.checked(x, self.density.log_likelihood(x, relative=True) + self.log_prior[None])
+        scores = self.density.log_likelihood(x, relative=True)
+        return self.checked(x, scores + self.log_prior[None], scores if self.density.shows_faults() else None)
 
     def log_likelihood(self, x: PyTree) -> Float[Array, "n k"]:
         failed = jnp.isnan(self.log_prior)[None]
@@ -57,8 +58,8 @@ class BayesRule(Rule):
         density = resized(self.density, shape.sizes, repeat="k")
         return changed(self, density=density, log_prior=log_prior, known=known)
 
-    def checked(self, x: PyTree, scores: Float[Array, "n k"]) -> Float[Array, "n k"]:
-        return jnp.where(faulty_rows(self.family, x, fitting=False)[:, None], jnp.nan, scores)
+    def checked(self, x: PyTree, scores: Float[Array, "n k"], spoilt: Array | None = None) -> Float[Array, "n k"]:
+        return jnp.where(faulty_rows(self.family, x, fitting=False, spoilt=spoilt)[:, None], jnp.nan, scores)
 
 
 def estimate_rule(

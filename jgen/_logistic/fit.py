@@ -9,6 +9,7 @@ bound proves that it has reached the optimum, Newton's method checks the fit and
 from __future__ import annotations
 
 import warnings
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,8 @@ from jgen._data.dataset import Dataset, labelled
 from jgen._data.padding import cells_of, may_pad, with_shape
 from jgen._data.rows.base import Kernel, Rows, kernel
 from jgen._data.rows.sources import Dense
+from jgen._data.rows.viewed import ViewedRows
+from jgen._data.rows.workers import one_blas_thread
 from jgen._logistic import curvature, finishing, solvers
 from jgen._logistic.model import LogisticClassifier
 from jgen._logistic.options import LogisticOptions
@@ -160,8 +163,9 @@ def fit_logistic(
     rows = live.reusable()
     with meanwhile(partial(_prepare_fit, rows, options, data)):
         survey = rows.reduce(survey_of)
-    problem, starts = pose(survey, options, data)
-    model, info = solve(rows, live, problem, starts, options, data, solvers.to_the_end)
+    with one_blas_thread() if isinstance(rows, ViewedRows) else nullcontext():
+        problem, starts = pose(survey, options, data)
+        model, info = solve(rows, live, problem, starts, options, data, solvers.to_the_end)
     return model if larger == shape else LogisticClassifier(cut_back(model.rule, shape)), info
 
 

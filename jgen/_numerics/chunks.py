@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from jgen._numerics.platform.sizes import block_rows
+from jgen._numerics.platform.sizes import resident_block_rows
 from jgen._numerics.statistics import as_totals, as_values, empty_like, merge_trees
 
 
 def map_chunks(function: Callable[[PyTree], PyTree], rows: PyTree, row_cells: int) -> PyTree:
     """`function(rows)`, whose results have a row for each of them. A row needs `row_cells` numbers."""
-    if (chunks := _chunks(rows, block_rows(row_cells, 0))) is None:
+    if (chunks := _chunks(rows, resident_block_rows(_length(rows), row_cells, 0))) is None:
         return function(rows)
     results = lax.map(jax.checkpoint(function), chunks)
     return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:])[: _length(rows)], results)
@@ -21,7 +21,7 @@ def map_chunks(function: Callable[[PyTree], PyTree], rows: PyTree, row_cells: in
 
 def sum_chunks(summarize: Callable[[PyTree], PyTree], rows: PyTree, row_cells: int, fixed_cells: int) -> PyTree:
     """The statistics `summarize(rows)`. Rows of zeros must count for nothing."""
-    if (chunks := _chunks(rows, block_rows(row_cells, fixed_cells))) is None:
+    if (chunks := _chunks(rows, resident_block_rows(_length(rows), row_cells, fixed_cells))) is None:
         return summarize(rows)
     # Jitted, so that one trace gives the shapes too.
     totals = jax.jit(jax.checkpoint(lambda chunk: as_totals(summarize(chunk))))

@@ -1,5 +1,6 @@
 """One set of operations over the entries of a dense, sparse or ragged block of rows."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,7 +11,6 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from jgen._numerics.control import most_in_batch
 from jgen._numerics.platform.kernels import lookup_sum, over_classes, scatter_sum
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.rare import rarely
@@ -102,8 +102,7 @@ def sum_terms(term: Term, x: Entries, parameters: PyTree) -> Float[Array, "n k"]
         cells = columns_of(x) * levels + counts.astype(jnp.int32)
         return collect_rows(x, lookup_sum(table.reshape(len(table), -1).T, cells, jnp.ones_like(counts)))
 
-    unlisted = most_in_batch(any_true(counts != jnp.clip(jnp.floor(counts), 0, levels - 1)))
-    return lax.cond(unlisted, lambda: _term_by_term(term, x, parameters), from_table)
+    return rarely(_unlisted(counts, levels), lambda: _term_by_term(term, x, parameters), from_table)
 
 
 @sum_terms.defjvp
@@ -119,12 +118,32 @@ def _term_by_term(term: Term, x: Entries, parameters: PyTree) -> Float[Array, "n
     return over_classes(for_class, parameters, values_of(x).size)
 
 
+@jax.custom_jvp
 def log_factorial(counts: Float[Array, "r c"]) -> Float[Array, "r c"]:
-    """log Γ(count + 1). As one long column, the counts share one table of terms."""
-    one = jnp.ones((1, 1), counts.dtype)
-    return sum_terms(lambda count, parameter: log_rising(parameter, count), counts.reshape(-1, 1), one).reshape(
-        counts.shape
+    """log Γ(count + 1). Many small whole numbers are looked up."""
+    if counts.size < _USES_OF_A_TERM * _MOST_LEVELS:
+        return _log_gamma_of_next(counts)
+    table = jnp.asarray([math.lgamma(count + 1) for count in range(_MOST_LEVELS)], counts.dtype)
+    flat = counts.ravel()
+    found = rarely(
+        _unlisted(flat, _MOST_LEVELS),
+        lambda: _log_gamma_of_next(flat),
+        lambda: take_rows(table, flat.astype(jnp.int32)),
     )
+    return found.reshape(counts.shape)
+
+
+@log_factorial.defjvp
+def _log_factorial_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return jax.jvp(_log_gamma_of_next, primals, tangents)
+
+
+def _log_gamma_of_next(counts: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return log_rising(jnp.ones((), counts.dtype), counts)
+
+
+def _unlisted(counts: Float[Array, "*shape"], levels: int) -> Bool[Array, ""]:
+    return any_true(counts != jnp.clip(jnp.floor(counts), 0, levels - 1))
 
 
 def may_hold_non_finite(x: Entries | Wide) -> Bool[Array, ""]:

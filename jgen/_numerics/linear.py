@@ -6,6 +6,8 @@ from jaxtyping import Array, Float
 
 from jgen._numerics.control import most_in_batch
 from jgen._numerics.platform.products import matmul
+from jgen._numerics.platform.sizes import on_cpu
+from jgen._numerics.rare import rarely
 from jgen._numerics.scaling import scaled
 from jgen._numerics.wide import Real, Wide, difference, leading
 
@@ -32,5 +34,6 @@ def relative_scores(
     else:
         near = matmul(abs(slopes), abs(centre.high)).max() <= float(jnp.finfo(x.dtype).eps) ** -0.25
         plain = near if scale is None else near & ((scale == 1) | (scale == 0)).all()
-        scores = lax.cond(most_in_batch(~plain), centred, as_they_are)
+        # A distant centre is common, and a CPU loses less by a branch than by compiling a second program.
+        scores = (lax.cond if on_cpu() else rarely)(most_in_batch(~plain), centred, as_they_are)
     return jnp.concatenate([0 * scores, scores], 1) if binary else scores

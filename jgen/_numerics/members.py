@@ -10,7 +10,14 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jgen._numerics.entries import Entries, Tiles, spread_rows
-from jgen._numerics.platform.kernels import group_gram, group_max, group_sum, group_sum_of, scatter_cells
+from jgen._numerics.platform.kernels import (
+    group_gram,
+    group_max,
+    group_sum,
+    group_sum_of,
+    scatter_cells,
+    scatter_shared,
+)
 from jgen._numerics.platform.products import FEW_ROWS, careful_gram, gram, gram_of, matmul
 from jgen._numerics.wide import Real, Wide, difference, take_rows
 
@@ -131,10 +138,7 @@ class SoftMembers(Members):
     def tally(
         self, x: Entries, cells: Int[Array, "r c"], amounts: Float[Array, "r c"], size: int
     ) -> Float[Array, "k size"]:
-        def for_class(shares: Array) -> Array:
-            return scatter_cells(amounts * spread_rows(x, shares)[:, None], cells, size)
-
-        return lax.map(for_class, self._shares)
+        return scatter_shared(amounts, cells, spread_rows(x, self._shares.T), size).T
 
     def heaviest_rows(self) -> Int[Array, " k"]:
         return self._shares.argmax(1)

@@ -50,13 +50,19 @@ def prepare(compiled: Callable[..., Any], *arguments: Any) -> PyTree:
 
 
 class meanwhile:
-    """While a program compiles in this context, `next_step` gets zeros like its results, to `prepare` what follows."""
+    """While a program compiles in this context, `next_step` gets zeros like its results, to `prepare` what follows.
 
-    def __init__(self, next_step: Callable[[PyTree], object]) -> None:
-        self.next_step = next_step
+    With `part`, it and the steps of outer contexts get only that one of the results.
+    """
+
+    def __init__(self, next_step: Callable[[PyTree], object], part: int | None = None) -> None:
+        self.next_step, self.part = next_step, part
 
     def __enter__(self) -> None:
-        self.token = _next_steps.set((*_next_steps.get(), self.next_step))
+        steps = *_next_steps.get(), self.next_step
+        if self.part is not None:
+            steps = tuple(lambda results, step=step: step(results[self.part]) for step in steps)  # type: ignore[misc]
+        self.token = _next_steps.set(steps)
 
     def __exit__(self, *error: object) -> None:
         _next_steps.reset(self.token)

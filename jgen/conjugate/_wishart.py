@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jgen._numerics.platform.lapack import down_the_diagonal
+from jgen._numerics.platform.tridiagonal import down_the_diagonal
 from jgen._numerics.special import log_rising
 
 # A prior far below one row's worth need only be weak enough, so the grid is coarse there.

@@ -24,6 +24,7 @@ from jgen._data.labels import read_weights
 from jgen._data.rows import sources
 from jgen._generative import scores
 from jgen._numerics.errors import DataError
+from jgen._numerics.platform.float64 import device_has_float64
 from jgen._prediction import outputs
 from jgen._prediction.evaluation import Output, evaluate
 from jgen.sklearn import _labels
@@ -209,5 +210,5 @@ def _raise_for_text(frame: nw.DataFrame[Any]) -> None:
 
 
 def needs_float64(x: Matrix) -> bool:
-    """Integers count as float64, as in scikit-learn."""
-    return x.dtype.kind != "f" or x.dtype.itemsize > 4
+    """Integers count as float64, as in scikit-learn. A TPU has none, so there their digits go in two words."""
+    return (x.dtype.kind != "f" or x.dtype.itemsize > 4) and device_has_float64()

@@ -15,7 +15,7 @@ from jgen._generative import scores
 from jgen._logistic.model import LogisticClassifier
 from jgen._logistic.steps.rule import LinearRule
 from jgen._numerics.checks import finite
-from jgen._numerics.platform.float64 import precision_of
+from jgen._numerics.platform.float64 import device_has_float64, precision_of
 from jgen._numerics.wide import Wide
 from jgen._prediction import outputs
 from jgen._prediction.evaluation import Output
@@ -82,7 +82,8 @@ class Linear(Estimator):
         weights, bias = self._checked_assignment()
         if len(self.classes_) == 2:
             weights, bias = np.concatenate([0 * weights, weights]), np.concatenate([0 * bias, bias])
-        dtype = self._state.model.dtype if "_state" in vars(self) else np.dtype(np.float64)
+        widest = np.dtype(np.float64 if device_has_float64() else np.float32)
+        dtype = self._state.model.dtype if "_state" in vars(self) else widest
         origin = np.zeros(weights.shape[1], dtype)
         with precision_of(dtype):
             rule = LinearRule(Wide(origin, origin), weights.astype(dtype), bias.astype(dtype))  # type: ignore[arg-type]

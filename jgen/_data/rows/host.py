@@ -14,7 +14,7 @@ from jgen._data.block import Block
 from jgen._data.rows.base import Kernel, Rows, affordable_workers, fold, map_block, merge_totals, run_block
 from jgen._data.rows.progress import tracked
 from jgen._data.rows.sources import Selection
-from jgen._data.rows.staging import aligned, padded
+from jgen._data.rows.staging import Packed, aligned, is_staged, open_staged, padded
 from jgen._data.rows.workers import MOST_WORKERS, in_order, promptly, shared_devices
 from jgen._numerics.platform.sizes import block_rows, has_room_for, round_up
 from jgen._numerics.transfer import placed
@@ -22,6 +22,8 @@ from jgen._programs import meanwhile, prepare, program
 
 _FEWEST_ROWS, _FEW_ROWS = 256, 4096
 _RESIDENT = 2**25
+
+_opened = program(open_staged)
 
 
 @dataclass
@@ -128,8 +130,14 @@ class HostRows(Rows):
             )
         cells = self.num_rows * sum(source.row_cells for source in jax.tree.leaves(self.x))
         if cells <= _RESIDENT or has_room_for(cells, share=2):
-            self.resident = list(in_order(lambda start: placed(self.block(start)), self.starts, self.workers))
+            self.resident = list(in_order(self._made_resident, self.starts, self.workers))
         return self
+
+    def _made_resident(self, start: int) -> Block:
+        block = placed(self.block(start))
+        # Cutting sparse rows into tiles takes a quarter of a pass.
+        packed = any(isinstance(node, Packed) for node in jax.tree.leaves(block.x, is_staged))
+        return block._replace(x=_opened(block.x)) if packed and len(self.starts) > 1 else block
 
 
 @partial(program, static_argnums=1)

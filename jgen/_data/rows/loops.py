@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Int, PyTree
 
 from jgen._data.block import Block
 from jgen._data.rows.base import Kernel, map_block, run_block
-from jgen._data.rows.staging import Viewed
+from jgen._data.rows.view import View
 from jgen._numerics.checks import transforming
 from jgen._numerics.rare import hoping
 from jgen._numerics.statistics import empty_like, merge_trees
@@ -61,6 +61,9 @@ def map_whole(compute: Kernel, whole: Block, num_rows: int, size: int, hopeful: 
     def write(index: Array, so_far: tuple[Array, Flag]) -> tuple[tuple[Array, Flag], Flag]:
         block, start = _block(whole, index, num_rows, size)
         (values, failed), lacking = of_block(block)
+        if _has_views(whole):
+            # Fused with the work before it, a CPU's update is not vectorised. A branch keeps them apart.
+            values = lax.cond(start >= 0, lambda: values, lambda: jnp.zeros_like(values))
         return (
             lax.dynamic_update_slice_in_dim(so_far[0], values, start, 0, allow_negative_indices=False),
             so_far[1] | failed,
@@ -89,14 +92,18 @@ def _loop(
         return (whole.span[0] + state[0] * size < whole.span[1]) & ~state[2]
 
     state = jnp.int32(0), start, jnp.array(False)
-    if any(map(_is_viewed, jax.tree.leaves(whole.x, _is_viewed))):
+    if _has_views(whole):
         # Only a CPU has views, and it can stop at any block without a wait.
         return lax.while_loop(going, advance, state)[1:]
     return lax.fori_loop(0, -(-num_rows // size), lambda _, state: advance(state), state)[1:]
 
 
 def _is_viewed(node: object) -> bool:
-    return isinstance(node, Viewed)
+    return isinstance(node, View)
+
+
+def _has_views(whole: Block) -> bool:
+    return any(map(_is_viewed, jax.tree.leaves(whole.x, _is_viewed)))
 
 
 def _block(whole: Block, index: Int[Array, ""], num_rows: int, size: int) -> tuple[Block, Int[Array, ""]]:

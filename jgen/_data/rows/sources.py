@@ -56,9 +56,10 @@ class Dense:
                 return Uncast(padded(part, (size, width), np.int32, -1), dtype, wide=False)  # type: ignore[arg-type]
             return padded(part, (size, width), dtype, -1)
         high = padded(part, (size, self.row_cells), dtype)
-        if not self._loses_digits(dtype):
+        if not self.loses_digits(dtype):
             return high
-        low, given = np.zeros_like(high), tuple(map(slice, part.shape))
+        low, given = aligned(high.shape, dtype), tuple(map(slice, part.shape))
+        low[len(part) :] = low[:, part.shape[1] :] = 0
         underflows: list[str] = []
         with np.errstate(invalid="ignore", over="ignore", under="call", call=lambda kind, _: underflows.append(kind)):
             np.subtract(part, high[given], out=low[given], casting="same_kind")
@@ -66,18 +67,6 @@ class Dense:
             # Or a column of such cells would pass for a constant one.
             high[given][(high[given] == 0) & (part != 0)] = np.finfo(dtype).smallest_subnormal
         return Wide(high, low)  # type: ignore[arg-type]
-
-    def lies_ready(self, dtype: np.dtype) -> bool:
-        """Whether a CPU's program could read the array as it is, and cast it to `dtype`."""
-        array = self.array
-        return (
-            isinstance(array, np.ndarray)
-            and array.flags.c_contiguous
-            and array.flags.aligned
-            and array.dtype.isnative
-            and array.itemsize <= (8 if jax.enable_x64.value else 4)
-            and not (self.zero_columns or self._loses_digits(dtype))
-        )
 
     def widened(self, width: int) -> "Dense":
         return replace(self, zero_columns=width - self.array.shape[1])
@@ -93,7 +82,7 @@ class Dense:
 
     def whole(self, dtype: np.dtype) -> Any:
         if isinstance(self.array, jax.Array):
-            return Uncast(self.array, dtype, self._loses_digits(dtype))
+            return Uncast(self.array, dtype, self.loses_digits(dtype))
         return self.stage(slice(None), len(self), dtype)
 
     def entry(self, row: int, column: int) -> Any:
@@ -110,7 +99,7 @@ class Dense:
             arrays = [padded(a, (len(a), max(lengths)), np.result_type(a.dtype, np.int8), -1) for a in arrays]
         return Dense(joined(arrays), parts[0].kind)
 
-    def _loses_digits(self, dtype: np.dtype) -> bool:
+    def loses_digits(self, dtype: np.dtype) -> bool:
         precise = self.kind in (Input.MEASUREMENTS, Input.FEATURES)
         return precise and dtype == np.float32 and self.dtype != dtype and self.dtype.itemsize >= 4
 

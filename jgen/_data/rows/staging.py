@@ -3,13 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, DTypeLike, Float, Int, PyTree, Shaped
-from numpy.lib.stride_tricks import as_strided
 
 from jgen._numerics.entries import Tiles
 from jgen._numerics.platform.sizes import round_up
@@ -68,34 +66,6 @@ class Uncast:
             return Wide((self.values >> 12).astype(self.dtype) * 0x1000, jnp.zeros_like(low)).plus(low)
         high = jax.lax.optimization_barrier(high)
         return Wide(high, (self.values - high.astype(self.values.dtype)).astype(self.dtype))
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Viewed:
-    """Rows of a host matrix, from `offset` in its flat `cells`. Those are aligned, so JAX does not copy them."""
-
-    cells: Shaped[Array, " size"]
-    offset: Int[Array, ""]
-    width: int = field(metadata={"static": True})
-    dtype: np.dtype = field(metadata={"static": True})
-
-    @staticmethod
-    def of(matrix: np.ndarray, start: int, count: int, dtype: np.dtype) -> "Viewed":
-        """The view may take in the rest of the matrix's first and last cache lines, but no other memory."""
-        flat, width, step = matrix.reshape(-1), matrix.shape[1], matrix.itemsize
-        line, before = ALIGNMENT // step, flat.ctypes.data % ALIGNMENT // step
-        first, size = before + start * width, (-(-count * width // line) + 1) * line
-        base = min(first // line * line, -(-(before + flat.size) // line) * line - size)
-        origin = as_strided(flat, (2,), ((base - before) * step,))[1:]
-        return Viewed(as_strided(origin, (size,), (step,)), np.array(first - base, np.int32), width, dtype)  # type: ignore[arg-type]
-
-    def rows(self, start: Int[Array, ""], count: int) -> Float[Array, "count d"]:
-        first = self.offset + start * self.width
-        take = partial(jax.lax.dynamic_slice_in_dim, self.cells, slice_size=count * self.width)
-        # A branch makes XLA copy the cells once and flat. Otherwise it would do so row by row, for each reader.
-        cells = jax.lax.cond(first > 0, lambda: take(first), lambda: take(0))
-        return cells.reshape(count, self.width).astype(self.dtype)
 
 
 def is_staged(node: object) -> bool:

@@ -14,10 +14,10 @@ from jgen._data.rows.base import Kernel, fold, merge_totals
 from jgen._data.rows.host import HostRows
 from jgen._data.rows.loops import hoping_first, map_whole, reduce_whole
 from jgen._data.rows.progress import tracked
-from jgen._data.rows.sources import Dense
-from jgen._data.rows.staging import ALIGNMENT, Viewed, aligned
+from jgen._data.rows.staging import ALIGNMENT, aligned
+from jgen._data.rows.view import View, can_view
 from jgen._data.rows.workers import MOST_WORKERS, in_order, shared_devices
-from jgen._numerics.platform.sizes import cached_block_rows, round_up
+from jgen._numerics.platform.sizes import cached_block_rows, on_cpu, round_up
 from jgen._programs import meanwhile, prepare
 
 # In numbers. Fewer would not repay compiling a loop, and more would leave a large output to copy.
@@ -39,14 +39,14 @@ class ViewedRows(HostRows):
         return (
             self.chosen is None
             and self.length > self.cached
-            and jax.default_backend() == "cpu"
+            and on_cpu()
             and not shared_devices.get()
-            and all(isinstance(source, Dense) and source.lies_ready(self.dtype) for source in jax.tree.leaves(self.x))
+            and all(can_view(source, self.dtype) for source in jax.tree.leaves(self.x))
         )
 
     def reduce(self, summarize: Kernel) -> PyTree:
         def of_stretch(stretch: Block) -> PyTree:
-            with meanwhile(lambda results: prepare(merge_totals, results[0], results[0])):
+            with meanwhile(lambda part: prepare(merge_totals, part, part), part=0):
                 return hoping_first(partial(reduce_whole, summarize, stretch, self.length, self.cached))
 
         return fold(part for _, part in self._each_stretch(of_stretch)) if self.suits() else super().reduce(summarize)
@@ -77,6 +77,6 @@ class ViewedRows(HostRows):
 
     def _stretch(self, rows: range) -> Block:
         start = min(rows.start, self.num_rows - self.length)
-        x = jax.tree.map(lambda source: Viewed.of(source.array, start, self.length, self.dtype), self.x)
+        x = jax.tree.map(lambda source: View.of(source, start, self.length, self.dtype), self.x)
         y, weights = self.labels_and_weights(slice(start, start + self.length), self.length)
         return Block(x, y, weights, np.array([rows.start - start, rows.stop - start], np.int32))  # type: ignore[arg-type]

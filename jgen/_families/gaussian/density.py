@@ -189,3 +189,9 @@ def change_without(squares: Array, weight: Array, count: Array, free: Array, dim
 
 def prior_gaps(density: GaussianDensity, pseudo: Moments) -> Float[Array, "k d"]:
     return jnp.where(pseudo.count.value > 0, difference(density.locations, pseudo.mean), 0)
+
+
+def too_far_to_expand(whitened_means: Float[Array, "k d"]) -> Bool[Array, ""]:
+    """Expanding a squared distance loses the digits of a mean much further from the centre than its rows from it."""
+    most = max(TOLERABLE_ERROR / float(jnp.finfo(whitened_means.dtype).eps), 4 * whitened_means.shape[1])
+    return (whitened_means**2).sum(1).max() > most

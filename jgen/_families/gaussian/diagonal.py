@@ -5,7 +5,9 @@ log p(x | k) = −½ Σⱼ [(xⱼ − μₖⱼ)² / σ²ₖⱼ + log σ²ₖⱼ 
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
@@ -36,6 +38,9 @@ from jgen._numerics.special import divide
 from jgen._numerics.wide import Real, Wide, difference, leading, take_rows
 from jgen._registry import register
 from jgen.conjugate import _wishart
+
+# For fewer, a quicker formula would not repay compiling it.
+_MANY_CELLS = 2**16
 
 
 @register("jgen.DiagonalDensity")
@@ -98,12 +103,36 @@ class DiagonalDensity(ConjugateDensity):
         if self.dof is not None and self.dof.ndim == 2:
             one = jnp.ones_like(self.dof)
             constants = _wishart.student_log_normaliser(self.dof, one) - self._log_variances(relative) / 2
-            kernels = self._sum_over_columns(x, lambda square, dof: _wishart.student_log_kernel(square, dof[None], 1))
+            kernels = self._student_kernels(x, self.dof)
             return kernels + matmul(used, constants.T)
         if relative and self.dof is None:
             return self._relative_scores(x)
         size = matmul(used, self._log_variances(relative).T)
         return elliptical(self._distances(x), size, used.sum(1, keepdims=True), self.dof, relative)
+
+    def _student_kernels(self, x: Real, dof: Float[Array, "k d"]) -> Float[Array, "n k"]:
+        """Σⱼ −(ν + 1)/2 log(1 + zⱼ²/ν). Where a class's columns share ν, four of them share a logarithm."""
+
+        def one_by_one() -> Array:
+            return self._sum_over_columns(x, lambda square, dof: _wishart.student_log_kernel(square, dof[None], 1))
+
+        if leading(x).size < _MANY_CELLS:
+            return one_by_one()
+        used, shared = self.used(x), jnp.where(self.kept[None], dof, 0).max(1)
+
+        def in_fours(part: Array) -> Array:
+            return jnp.pad(part, ((0, 0), (0, -part.shape[1] % 4))).T.reshape(4, -1, len(part))
+
+        known, mask = jax.tree.map(in_fours, (filled(self.scaled(x), used), used.astype(x.dtype)))
+
+        def for_class(parameters: tuple[Wide, Array]) -> Array:
+            mean, scale = jax.tree.map(lambda part: in_fours(part[None]), parameters)
+            terms = [(difference(known[i], mean[i]) * scale[i] * mask[i]) ** 2 for i in range(4)]
+            return jnp.log1p(reduce(lambda a, b: a + b + a * b, terms)).sum(0)
+
+        logs = over_classes(for_class, (self.locations, lax.rsqrt(self.scaled_covariance * dof)), mask.size)
+        unfit = (self.kept[None] & (dof != shared[:, None])).any() | ~jnp.isfinite(logs.sum())
+        return rarely(unfit, one_by_one, lambda: -(shared[None] + 1) / 2 * logs)
 
     def _relative_scores(self, x: Real) -> Float[Array, "n k"]:
         """Matrix products, unless a class is so narrow and so far from the centre that they would cancel."""

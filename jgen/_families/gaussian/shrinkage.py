@@ -1,5 +1,6 @@
 """How far to shrink scatter matrices toward a target: as far as the evidence likes, and sampling error allows."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -10,8 +11,10 @@ from jaxtyping import Array, Bool, Float
 from jgen._numerics.control import most_in_batch
 from jgen._numerics.linalg import diagonal, independent_columns, rank_tolerance
 from jgen._numerics.platform.kernels import in_turn
-from jgen._numerics.platform.lapack import count_below, is_large_stack, smooth_eigh, tridiagonal
-from jgen._numerics.platform.products import matmul
+from jgen._numerics.platform.lapack import is_large_stack, smooth_eigh
+from jgen._numerics.platform.products import lower_times, matmul
+from jgen._numerics.platform.tridiagonal import count_below, tridiagonal
+from jgen._numerics.rare import rarely
 from jgen._numerics.special import divide
 from jgen.conjugate import _wishart
 
@@ -41,9 +44,8 @@ class Target(NamedTuple):
     def whitened(self, matrix: Float[Array, "d d"], deviations: Float[Array, " d"]) -> Float[Array, "d d"]:
         """L⁻¹ matrix. The rows of the dropped columns come last, as zeros."""
         factors, kept_first = jnp.where(self.kept, 1 / deviations, 0), jnp.argsort(~self.kept)
-        if self.whitening is None:
-            return (factors[:, None] * matrix)[kept_first]
-        return matmul(self.whitening[kept_first] * factors[None], matrix)
+        scaled = factors[:, None] * matrix
+        return (scaled if self.whitening is None else lower_times(self.whitening, scaled))[kept_first]
 
     def relative(self, scatter: Float[Array, "d d"], deviations: Float[Array, " d"]) -> Float[Array, "d d"]:
         """L⁻¹ S L⁻ᵀ, whose eigenvalues are the scatter's in units of the target."""
@@ -77,7 +79,7 @@ def by_evidence(scatters: Float[Array, "k d d"], free: Float[Array, " k"], targe
     scatters, n, target = lax.stop_gradient((scatters, free, target))
 
     def spectrum(pair: tuple[Array, Array]) -> tuple[Array, Array]:
-        return tridiagonal(target.relative(*pair))
+        return tridiagonal(target.relative(*pair), len(scatters))
 
     pairs, cells = (scatters, target.deviations), _cells_of_each(scatters)
     main, sub = in_turn(spectrum, pairs, cells) if is_large_stack(scatters) else jax.vmap(spectrum)(pairs)
@@ -137,7 +139,10 @@ def prior_scale(
         return lax.cond(most_in_batch(far), bounded, lambda: m * matrix)
 
     classes = scatters, free, target.deviations, target.errors(scatters), choice.far
-    return in_turn(for_class, classes, _cells_of_each(scatters))
+    each = partial(in_turn, for_class, classes, _cells_of_each(scatters))
+    if len(scatters) == 1 or not is_large_stack(scatters):
+        return each()
+    return rarely(choice.far.any(), each, lambda: m * target.matrix(target.deviations))
 
 
 def _cells_of_each(scatters: Float[Array, "k d d"]) -> int:

@@ -7,6 +7,7 @@ Rows and means are measured from `centre`, the mean of all rows, so that a dista
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -21,6 +22,7 @@ from jgen._families.gaussian.density import (
     downdate,
     elliptical,
     prior_gaps,
+    too_far_to_expand,
 )
 from jgen._families.gaussian.estimate import Estimate
 from jgen._families.gaussian.marginals import CorrelatedDensity, Joint, pseudo_log_likelihood, shared_fields
@@ -38,7 +40,7 @@ from jgen._numerics.special import any_true, divide
 from jgen._numerics.wide import Real, Wide, difference, leading, take_rows
 from jgen._registry import register
 
-_DECISIVE_MARGIN = 30
+_DECISIVE_MARGIN, _MANY_CLASSES = 30, 32
 
 
 class Projection(eqx.Module):
@@ -102,6 +104,9 @@ class TiedDensity(CorrelatedDensity, ConjugateDensity):
         linear = {"inflation": "k", "centre": "d", "whitened_means": "k d", "scaled_weights": "k d"}
         return self._shared_axes() | matrices | linear
 
+    def shows_faults(self) -> bool:
+        return self.dof is None
+
     def with_factor(self, kept: Bool[Array, " d"], factor: Whitening) -> "TiedDensity":
         return replace(super().with_factor(kept, factor), **_linear_terms(self.locations, self.centre, factor.matrix))
 
@@ -142,8 +147,16 @@ class TiedDensity(CorrelatedDensity, ConjugateDensity):
         return self.centre.plus(matmul(class_prior, difference(self.locations, self.centre[None])))
 
     def _distances(self, x: Real) -> Float[Array, "n k"]:
+        def whiten() -> Array:
+            return matmul(difference(self.scaled(x), self.centre[None]), self.whitening.T)
+
+        def expanded() -> Array:
+            whitened, means = whiten(), self.whitened_means
+            squares = (whitened**2).sum(1)[:, None] + (means**2).sum(1)[None]
+            return jnp.maximum(squares - 2 * matmul(whitened, means.T), 0)
+
         def from_centre() -> Array:
-            whitened = matmul(difference(self.scaled(x), self.centre[None]), self.whitening.T)
+            whitened = whiten()
             return over_classes(lambda mean: ((whitened - mean[None]) ** 2).sum(1), self.whitened_means, whitened.size)
 
         def from_each_mean() -> Array:
@@ -155,7 +168,10 @@ class TiedDensity(CorrelatedDensity, ConjugateDensity):
 
         # A class very far from the centre would lose its digits to that distance.
         far = abs(self.whitened_means).max() * jnp.finfo(x.dtype).eps > TOLERABLE_ERROR
-        return rarely(far, from_each_mean, from_centre)
+        by_class = partial(rarely, far, from_each_mean, from_centre)
+        if len(self.whitened_means) < _MANY_CLASSES:
+            return by_class()
+        return rarely(too_far_to_expand(self.whitened_means), by_class, expanded)
 
     def _scores(self, x: Real, relative: bool) -> Float[Array, "n k"]:
         if relative and self.dof is None:

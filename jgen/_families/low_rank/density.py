@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jgen._families.gaussian.density import TOLERABLE_ERROR, Colouring, elliptical
+from jgen._families.gaussian.density import TOLERABLE_ERROR, Colouring, elliptical, too_far_to_expand
 from jgen._families.gaussian.marginals import CorrelatedDensity, Joint
 from jgen._families.gaussian.tied import TiedDensity
 from jgen._numerics.control import most_in_batch
@@ -127,10 +127,8 @@ class LowRankDensity(CorrelatedDensity):
         def one_by_one() -> Array:
             return in_turn(for_class, (self.locations, means, self.directions, weights), whitened.size).T
 
-        # Expanding the square loses the digits of a mean that is much further from the centre than its rows from it.
-        far = lengths.max() > max(TOLERABLE_ERROR / eps, 4 * d)
         very_far = most_in_batch(abs(means).max() * eps > TOLERABLE_ERROR)
-        return jnp.maximum(rarely(far, one_by_one, expanded), 0) / self.share
+        return jnp.maximum(rarely(too_far_to_expand(means), one_by_one, expanded), 0) / self.share
 
     def _whitened(self, rows: Real, origin: Wide) -> Float[Array, "n d"]:
         return matmul(difference(rows, origin[None]), self.whitening.T)

@@ -20,7 +20,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jgen._families.gaussian.statistics import ScaledMoments
 from jgen._numerics.linalg import add_diagonal, diagonal, whiten_firmly
 from jgen._numerics.members import HardMembers, Members
-from jgen._numerics.platform.kernels import rank_among_equals
+from jgen._numerics.platform.dealing import Deal, sum_over_tiles, tiles_of
 from jgen._numerics.platform.products import matmul
 from jgen._numerics.scaling import unscaled
 from jgen._numerics.special import divide
@@ -142,18 +142,11 @@ def _by_probes(x: Real, members: Members, means: Wide, probes: int) -> Sketch:
 
 def _by_tiles(x: Real, members: Any, means: Wide, probes: int) -> Sketch:
     """Rows are dealt into tiles of one class each, so that each tile is one matrix product."""
-    (n, d), k, labels = x.shape, members.num_classes, members.labels
-    tile = min(_LARGEST_TILE, max(8, 1 << (n // k).bit_length() >> 1))
-    slots = (n // tile + min(k, n)) * tile
-    tiles = -(-jnp.zeros_like(labels, shape=k).at[labels].add(1, mode="drop") // tile)
-    first = (jnp.cumsum(tiles, dtype=labels.dtype) - tiles) * tile
-    slot = jnp.where(labels < k, take_rows(first, labels) + rank_among_equals(labels), slots)
-    dealt = jnp.full_like(labels, n, shape=slots).at[slot].set(jnp.arange(n, dtype=labels.dtype), mode="drop")
+    d, k = x.shape[1], members.num_classes
 
-    def add(total: Sketch, rows: Int[Array, " tile"]) -> tuple[Sketch, None]:
-        owner, present = jnp.minimum(take_rows(labels, rows[0]), k - 1), (rows < n)[:, None]
-        gaps = jnp.where(present, difference(take_rows(x, rows), take_rows(means, owner)[None]), 0)
-        both = _with_probes(gaps, probes)
-        return total.at[owner].add(matmul((both[:, d:] * take_rows(members.weights, rows)[:, None]).T, both)), None
+    def of_tile(tile: Deal) -> Float[Array, "probes d_and_probes"]:
+        both = _with_probes(difference(take_rows(x, tile.rows), take_rows(means, tile.owners)[None]), probes)
+        return matmul((both[:, d:] * tile.weights[:, None]).T, both)
 
-    return lax.scan(add, jnp.zeros_like(members.weights, shape=(k, probes, d + probes)), dealt.reshape(-1, tile))[0]
+    tiles = tiles_of(members.labels, members.weights, k, _LARGEST_TILE)
+    return sum_over_tiles(of_tile, tiles, k, tiles.rows.shape[1] * (d + probes))

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jgen._families.contract import Density
-from jgen._families.mixture.tiles import if_in_use, in_row_order
+from jgen._families.mixture.tiles import in_row_order
 from jgen._numerics.entries import Tiles
 from jgen._numerics.members import HardMembers
-from jgen._numerics.platform.dealing import Deal
+from jgen._numerics.platform.dealing import Deal, map_tiles
 from jgen._numerics.special import log
 from jgen._numerics.wide import take_rows
 from jgen._registry import register
@@ -41,15 +40,12 @@ class MixtureDensity(Density):
             return jnp.take_along_axis(self.log_joint(x), members.labels[:, None, None], 1, mode="clip")[:, 0]
 
         def of_tile(tile: Deal) -> Float[Array, "r m"]:
-            def score() -> Array:
-                own = self.components.take_classes(jnp.minimum(tile.owners, k - 1) * m + places)
-                assert own is not None
-                return own.log_likelihood(take_rows(x, tile.rows))
+            own = self.components.take_classes(jnp.minimum(tile.owners, k - 1) * m + places)
+            assert own is not None
+            return own.log_likelihood(take_rows(x, tile.rows))
 
-            nothing = jnp.zeros_like(tile.weights, shape=(len(tile.rows), m))
-            return if_in_use(tile.owners, members.num_classes, score, nothing)
-
-        scores = in_row_order(tiles, lax.map(of_tile, tiles), members)
+        cells = m * tiles.rows.shape[1] * sum(part.shape[1] for part in jax.tree.leaves(x))
+        scores = in_row_order(tiles, map_tiles(of_tile, tiles, k, cells), members)
         return _weighed(scores, take_rows(self.proportions, members.labels))
 
     def sample(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> PyTree:

@@ -7,8 +7,9 @@ from jaxtyping import Array, Float, PyTree
 
 from jgen._families.mixture.density import MixtureDensity, log_total, responsibilities
 from jgen._families.mixture.start import Start
-from jgen._families.mixture.tiles import ComponentMembers, tiles_of
+from jgen._families.mixture.tiles import LONGEST_TILE, ComponentMembers
 from jgen._numerics.members import HardMembers, Members, SoftMembers
+from jgen._numerics.platform.dealing import tiles_of
 from jgen._numerics.wide import take_rows
 
 
@@ -27,7 +28,7 @@ def by_nearest_centre(start: Start, parts: list[PyTree], members: Members) -> Me
 def by_responsibility(density: MixtureDensity, x: PyTree, members: Members) -> tuple[Members, Float[Array, " k"]]:
     """The E-step, and the log-likelihood of each class's rows."""
     if isinstance(members, HardMembers):
-        tiles = tiles_of(members)
+        tiles = tiles_of(members.labels, members.weights, members.num_classes, LONGEST_TILE)
         joint = density.own_log_joint(x, members, tiles)
         shares = responsibilities(joint, take_rows(density.proportions, members.labels))
         return ComponentMembers(members.weights, members, shares, tiles), members.sum(_recorded(joint)[:, None])[:, 0]

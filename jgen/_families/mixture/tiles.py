@@ -7,24 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
-from jgen._numerics.control import most_in_batch
 from jgen._numerics.entries import Entries
 from jgen._numerics.members import HardMembers, Members, SoftMembers
-from jgen._numerics.platform.dealing import Deal, deal
+from jgen._numerics.platform.dealing import Deal, sum_over_tiles
 from jgen._numerics.wide import Real, Wide, take_rows
 
-_SHORTEST_TILE, _LONGEST_TILE = 8, 1024
-
-
-def tiles_of(members: HardMembers) -> Deal:
-    n, k = len(members.labels), members.num_classes
-    length = min(_LONGEST_TILE, max(_SHORTEST_TILE, 1 << (n // k).bit_length() >> 1))
-    return deal(members.labels, members.weights, k, length, n // length + min(k, n))
-
-
-def if_in_use(owner: Int[Array, ""], k: int, work: Callable[[], Array], nothing: Array) -> Array:
-    """A block of few classes leaves many tiles spare."""
-    return lax.cond(most_in_batch(owner < k), work, lambda: nothing)
+LONGEST_TILE = 1024
 
 
 def in_row_order(tiles: Deal, values: Float[Array, "t r m"], members: HardMembers) -> Float[Array, "n m"]:
@@ -55,15 +43,12 @@ class ComponentMembers(Members):
 
         def of_tile(tile: Deal) -> Array:
             members = SoftMembers(tile.weights, take_rows(self.shares, tile.rows))
-            return total(members, take_rows(x, tile.rows), *take_rows(by_class, tile.owners))
+            return total(members, take_rows(x, tile.rows), *take_rows(by_class, self.classes.labels[tile.rows[0]]))
 
-        def add(sums: Array, tile: Deal) -> tuple[Array, None]:
-            part = if_in_use(tile.owners, k, lambda: of_tile(tile), jnp.zeros_like(sums[0]))
-            return sums.at[0 if pooled else tile.owners].add(part, mode="drop"), None
-
-        shape = jax.eval_shape(of_tile, jax.tree.map(lambda part: part[0], self.tiles)).shape
-        sums = lax.scan(add, jnp.zeros_like(self.weights, shape=(1 if pooled else k, *shape)), self.tiles)[0]
-        return sums.reshape(-1, *shape[1:])
+        # Pooled, all the tiles in use make one group.
+        groups = self.tiles._replace(owners=self.tiles.owners // k) if pooled else self.tiles
+        sums = sum_over_tiles(of_tile, groups, 1 if pooled else k, m * groups.rows.shape[1] * x.shape[1])
+        return sums.reshape(-1, *sums.shape[2:])
 
     def _in_turn(self, total: Callable[[HardMembers], Array]) -> Array:
         """`total` for the first component of every class, then for the second, and so on."""

@@ -58,15 +58,17 @@ class ScoredRows(NamedTuple):
     pull_back: Callable[[Array], tuple[Parameters]]
 
 
+def _free_scores(problem: Problem, x: Real | Tiles, point: Parameters) -> Float[Array, "n rows"]:
+    """With two classes the first one's scores are zero, and are left out."""
+    weights, offsets = problem.expand(point)
+    return linear_scores(x, problem.centre, weights[-len(point) :]) + offsets[None, -len(point) :]
+
+
 def open_rows(problem: Problem, parameters: Parameters, block: Block) -> ScoredRows:
     x, members, _ = open_block(Features(), block, len(problem.shares))
 
     def score(point: Parameters) -> Array:
-        weights, offsets = problem.expand(point)
-        # With two classes the first row is zero.
-        rows = len(point)
-        scores = linear_scores(x, problem.centre, weights[-rows:]) + offsets[None, -rows:]
-        return jnp.pad(scores, ((0, 0), (len(weights) - rows, 0)))
+        return jnp.pad(_free_scores(problem, x, point), ((0, 0), (len(problem.shares) - len(point), 0)))
 
     scores, pull_back = jax.vjp(score, parameters)
     scores = jnp.where(problem.shares[None] == 0, -jnp.inf, scores)
@@ -74,9 +76,23 @@ def open_rows(problem: Problem, parameters: Parameters, block: Block) -> ScoredR
 
 
 def loss_and_gradient(problem: Problem, parameters: Parameters, block: Block) -> LossAndGradient:
+    assert block.y is not None
+    if len(problem.shares) == 2 and block.y.ndim == 1:
+        return as_totals(_of_two_classes(problem, parameters, block))
     rows = open_rows(problem, parameters, block)
     loss, residuals = loss_and_residuals(rows)
     return as_totals((loss, *rows.pull_back(residuals)))
+
+
+def _of_two_classes(problem: Problem, parameters: Parameters, block: Block) -> tuple[Scalar, Parameters]:
+    """The loss is softplus(m), where m is the log-odds against a row's label. A CPU vectorises this form."""
+    x, members, _ = open_block(Features(), block, 2)
+    scores, pull_back = jax.vjp(lambda point: _free_scores(problem, x, point)[:, 0], parameters)
+    signs, shares = 1 - 2 * (block.y == 1).astype(scores.dtype), members.weights / problem.total_weight
+    against = jnp.where((problem.shares == 0).any(), -jnp.inf, signs * scores)
+    losses = jax.nn.softplus(against)
+    loss = (shares * jnp.where((shares != 0) | jnp.isfinite(losses), losses, 0)).sum()
+    return loss, *pull_back(signs * jax.nn.sigmoid(against) * shares)
 
 
 def loss_and_residuals(rows: ScoredRows) -> tuple[Scalar, Float[Array, "n k"]]:

@@ -48,8 +48,8 @@ class LinearRule(Rule):
 
     def logits(self, x: Real | Tiles) -> Float[Array, "n k"]:
         scores = (linear_scores if isinstance(x, Tiles) else relative_scores)(x, self.centre, self.weights)
-        scores += self.offsets[None]
-        return jnp.where(faulty_rows(Features(), x, fitting=False)[:, None], jnp.nan, scores)
+        faulty = faulty_rows(Features(), x, fitting=False, spoilt=scores)
+        return jnp.where(faulty[:, None], jnp.nan, scores + self.offsets[None])
 
     @staticmethod
     def shape(num_classes: int, widths: Widths, method: Any = None) -> Shape:

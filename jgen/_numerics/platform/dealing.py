@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from jgen._numerics.control import most_in_batch
 from jgen._numerics.platform.products import careful_gram
@@ -77,23 +77,81 @@ def group_sum_of(
 def group_gram(x: Real, centres: Wide, groups: Int[Array, " n"], weights: Float[Array, " n"]) -> Float[Array, "k d d"]:
     """Each group's weighted scatter matrix about its centre. A tile is one matrix product."""
     (n, d), k = x.shape, centres.shape[0]
-    # Each group wastes half a tile, which this length balances against the number of tiles.
-    length = min(_LONGEST_PRODUCT, 8 + 8 * (min(math.isqrt(2 * _ROWS_OF_OVERHEAD * n // k), n // k) // 8))
-    tiles = _most_tiles(n, k, length)
-    steps = -(-tiles * d * max(d, length) // STEP_CELLS)
-    dealt = deal(groups, weights, k, length, tiles + -tiles % steps)
+    # Each group needs a spare tile, which this length balances against the number of tiles.
+    length = min(_LONGEST_PRODUCT, 8 + 8 * (min(math.isqrt(_ROWS_OF_OVERHEAD * n // k), n // k) // 8))
 
     def products(some: Deal) -> Float[Array, "t d d"]:
         deviations = difference(take_rows(x, some.rows), take_rows(centres, some.owners)[:, None])
         return careful_gram(deviations, some.weights)
 
-    def add(total: Array, some: Deal) -> tuple[Array, None]:
-        return total.at[some.owners].add(products(some), mode="drop"), None
+    return _sum_in_steps(products, deal(groups, weights, k, length, _most_tiles(n, k, length)), k, d * max(d, length))
 
-    if steps == 1:
-        return _add_up(lax.optimization_barrier(products(dealt)), dealt.owners, k)
-    in_steps = jax.tree.map(lambda part: part.reshape(steps, -1, *part.shape[1:]), dealt)
-    return lax.scan(add, jnp.zeros_like(weights, shape=(k, d, d)), in_steps)[0]
+
+def tiles_of(groups: Int[Array, " n"], weights: Float[Array, " n"], size: int, longest: int) -> Deal:
+    """Tiles of about half a usual group."""
+    length = min(longest, max(8, 1 << (len(groups) // size).bit_length() >> 1))
+    return deal(groups, weights, size, length, _most_tiles(len(groups), size, length))
+
+
+def sum_over_tiles(of_tile: Callable[[Deal], Array], tiles: Deal, size: int, cells: int) -> Float[Array, "size ..."]:
+    """The sum of `of_tile` over each group's tiles, where one needs `cells` numbers. A CPU takes them one by one."""
+    of_tile = jax.jit(of_tile)
+    shape = jax.eval_shape(of_tile, jax.tree.map(lambda part: part[0], tiles)).shape
+
+    def add(total: Array, tile: Deal) -> tuple[Array, None]:
+        return total.at[tile.owners].add(_if_in_use(of_tile, tile, size, shape), mode="drop"), None
+
+    return lax.platform_dependent(
+        cpu=lambda: lax.scan(add, jnp.zeros_like(tiles.weights, shape=(size, *shape)), tiles)[0],
+        default=lambda: _sum_in_steps(jax.vmap(of_tile), tiles, size, max(cells, math.prod(shape))),
+    )
+
+
+def map_tiles(of_tile: Callable[[Deal], Array], tiles: Deal, size: int, cells: int) -> Float[Array, "t ..."]:
+    """`of_tile` of each tile that is in use. What the others get means nothing."""
+    of_tile = jax.jit(of_tile)
+    shape = jax.eval_shape(of_tile, jax.tree.map(lambda part: part[0], tiles)).shape
+    return lax.platform_dependent(
+        cpu=lambda: lax.map(lambda tile: _if_in_use(of_tile, tile, size, shape), tiles),
+        default=lambda: in_steps(of_tile, tiles, cells),
+    )
+
+
+def _if_in_use(of_tile: Callable[[Deal], Array], tile: Deal, size: int, shape: tuple[int, ...]) -> Array:
+    """A block of few groups leaves many tiles spare."""
+    nothing = jnp.zeros_like(tile.weights, shape=shape)
+    return lax.cond(most_in_batch(tile.owners < size), lambda: of_tile(tile), lambda: nothing)
+
+
+def in_steps(function: Callable[[PyTree], PyTree], stack: PyTree, cells: int) -> PyTree:
+    """`lax.map`, taking at each step as many members of `cells` numbers as suit an accelerator."""
+    members = len(jax.tree.leaves(stack)[0])
+    if len(chosen := _steps(members, cells)) == 1:
+        return jax.vmap(function)(stack)
+    results = lax.map(lambda some: jax.vmap(function)(take_rows(stack, some)), chosen)
+    return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:])[:members], results)
+
+
+def _steps(members: int, cells: int) -> Int[Array, "steps each"]:
+    """The members of each step. The last step runs on past the end, as a shorter one would be compiled apart."""
+    steps = -(-members // max(1, STEP_CELLS // cells))
+    return jnp.arange(members + -members % steps, dtype=jnp.int32).reshape(steps, -1)
+
+
+def _sum_in_steps(of_tiles: Callable[[Deal], Array], tiles: Deal, size: int, cells: int) -> Float[Array, "size ..."]:
+    if len(chosen := _steps(len(tiles.owners), cells)) == 1:
+        return _add_up(lax.optimization_barrier(of_tiles(tiles)), tiles.owners, size)
+    of_tiles = jax.jit(of_tiles)
+
+    def add(total: Array, places: Array) -> tuple[Array, None]:
+        some = take_rows(tiles, places)
+        owners, parts = jnp.where(places < len(tiles.owners), some.owners, size), of_tiles(some)
+        if size > FEW_GROUPS:
+            return total.at[owners].add(parts, mode="drop"), None
+        return total + _add_up(lax.optimization_barrier(parts), owners, size), None
+
+    shape = jax.eval_shape(of_tiles, take_rows(tiles, chosen[0])).shape[1:]
+    return lax.scan(add, jnp.zeros_like(tiles.weights, shape=(size, *shape)), chosen)[0]
 
 
 def _most_tiles(rows: int, size: int, length: int) -> int:

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.backend import clear_backends
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, DTypeLike, PyTree
@@ -49,6 +50,18 @@ def in_float64(function: Callable[..., Result], *arguments: Any) -> Result:
 
     flat = _bind(step, leaves)
     return jax.tree.unflatten(results[0], flat)
+
+
+def device_has_float64() -> bool:
+    device = jax.default_device.value or jax.default_backend()
+    return getattr(device, "platform", device) != "tpu"
+
+
+def leave_tpu() -> None:
+    """Move a process that needs float64 to the CPU, if it would otherwise use a TPU."""
+    if not device_has_float64():
+        jax.config.update("jax_platforms", "cpu")
+        clear_backends()
 
 
 def precision_of(dtype: DTypeLike) -> AbstractContextManager[Any]:

@@ -37,13 +37,45 @@ def scatter_cells(values: Float[Array, "r c"], index: Int[Array, "r c"], size: i
     return lax.map(flat, (values.reshape(4, -1, width), index.reshape(4, -1, width))).sum(0)
 
 
+def scatter_shared(
+    values: Float[Array, "r c"], index: Int[Array, "r c"], shares: Float[Array, "r k"], size: int
+) -> Float[Array, "size k"]:
+    """`scatter_cells` for each column of `shares`. Each cell adds a row of the table, which one look-up finds."""
+    rows, width = index.shape
+    length = min(rows, 1 << (_TILE_CELLS // (width * shares.shape[1])).bit_length() >> 1 or 1)
+    lanes = -(-index.size // max(_LANE_LENGTH, 32 * size))
+
+    def add(total: Array, part: tuple[Array, ...]) -> tuple[Array, None]:
+        amounts, cells, by_class, lane = part
+        updates = (amounts[:, :, None] * by_class[:, None]).reshape(-1, shares.shape[1])
+        places = jnp.where((cells >= 0) & (cells < size), lane[:, None] * size + cells, -1).ravel()
+        return total.at[places].add(updates, mode="drop", wrap_negative_indices=False), None
+
+    def in_steps(part: Array) -> Array:
+        return jnp.pad(part, [(0, -rows % length)] + [(0, 0)] * (part.ndim - 1)).reshape(-1, length, *part.shape[1:])
+
+    def together() -> Array:
+        parts = values, index, shares, jnp.arange(rows, dtype=index.dtype) // -(-rows // lanes)
+        start = jnp.zeros_like(shares, shape=(lanes * size, shares.shape[1]))
+        return _add_lanes(lax.scan(add, start, tuple(map(in_steps, parts)))[0], lanes)
+
+    def by_class() -> Array:
+        return in_turn(lambda own: scatter_cells(values * own[:, None], index, size), shares.T, index.size).T
+
+    return lax.platform_dependent(cpu=together, default=by_class)
+
+
 def _in_lanes(scatter: Callable[[Array, int], Array], index: Int[Array, " n"], size: int) -> Array:
     """A scatter adds in sequence, which drifts in float32, so short runs of rows go to separate lanes."""
     n = len(index)
     shift = max(_LANE_LENGTH, 32 * size).bit_length() - 1
     lanes, lane = max(1, -(-n >> shift)), jnp.arange(n, dtype=index.dtype) >> min(shift, 31)
     sums = scatter(jnp.where((index >= 0) & (index < size), lane * size + index, -1), lanes * size)
-    sums = sums.reshape(lanes, size, *sums.shape[1:])
+    return _add_lanes(sums, lanes)
+
+
+def _add_lanes(sums: Float[Array, " lanes_size *rest"], lanes: int) -> Float[Array, " size *rest"]:
+    sums = sums.reshape(lanes, len(sums) // lanes, *sums.shape[1:])
     return jax.tree.reduce(jnp.add, list(sums)) if lanes <= _FUSED_COLUMNS else sums.sum(0)
 
 
@@ -179,25 +211,13 @@ def over_classes(score: Callable[[Any], Float[Array, " n"]], parameters: PyTree,
 
 def in_turn(function: Callable[[PyTree], PyTree], stack: PyTree, cells: int) -> PyTree:
     """`lax.map`, where a member needs `cells` numbers. An accelerator takes many at each step."""
-    members = len(jax.tree.leaves(stack)[0])
-    steps = -(-members * cells // dealing.STEP_CELLS)
-    if steps >= members:
+    if 2 * cells > dealing.STEP_CELLS or len(jax.tree.leaves(stack)[0]) == 1:
         return lax.map(function, stack)
     # Jitted, so that one trace serves both platforms.
     function = jax.jit(function)
     return lax.platform_dependent(
-        cpu=lambda: lax.map(function, stack), default=lambda: _in_steps(function, stack, steps)
+        cpu=lambda: lax.map(function, stack), default=lambda: dealing.in_steps(function, stack, cells)
     )
-
-
-def _in_steps(function: Callable[[PyTree], PyTree], stack: PyTree, steps: int) -> PyTree:
-    """The last member fills up the last step, as a shorter one would be compiled apart."""
-    members = len(jax.tree.leaves(stack)[0])
-    if steps == 1:
-        return jax.vmap(function)(stack)
-    chosen = jnp.minimum(jnp.arange(members + -members % steps), members - 1).reshape(steps, -1)
-    results = lax.map(lambda some: jax.vmap(function)(take_rows(stack, some)), chosen)
-    return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:])[:members], results)
 
 
 def lookup_sum(

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from jgen._numerics.platform.float64 import in_float64
 from jgen._numerics.platform.products import MANY_COLUMNS, matmul, split_square
@@ -26,7 +26,7 @@ _MOST_WORK = 100_000
 _MOST_HALVINGS = 2
 
 
-def _in_small_batches(operation: Callable[..., Any], cubes: int = 1) -> Callable[..., Any]:
+def in_small_batches(operation: Callable[..., Any], cubes: int = 1) -> Callable[..., Any]:
     """`operation` on equally batched matrices, where each costs at most `cubes` × d³."""
 
     @custom_vmap
@@ -52,11 +52,10 @@ def _in_small_batches(operation: Callable[..., Any], cubes: int = 1) -> Callable
     return run
 
 
-_cholesky = _in_small_batches(lax.linalg.cholesky)
-_solve_right = _in_small_batches(partial(lax.linalg.triangular_solve, lower=True))
-_solve_left = _in_small_batches(partial(lax.linalg.triangular_solve, left_side=True, lower=True))
-_eigh = _in_small_batches(lambda matrix: tuple(jnp.linalg.eigh(matrix)), cubes=10)
-_tridiagonal = _in_small_batches(lambda matrix: tuple(lax.linalg.tridiagonal(matrix)[1:3]), cubes=2)
+_cholesky = in_small_batches(lax.linalg.cholesky)
+_solve_right = in_small_batches(partial(lax.linalg.triangular_solve, lower=True))
+_solve_left = in_small_batches(partial(lax.linalg.triangular_solve, left_side=True, lower=True))
+_eigh = in_small_batches(lambda matrix: tuple(jnp.linalg.eigh(matrix)), cubes=10)
 
 
 def divide_by_lower(rows: Float[Array, "*batch m d"], lower: Matrices) -> Float[Array, "*batch m d"]:
@@ -83,45 +82,6 @@ def _smooth_eigh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tup
     distinct = abs(gaps) > jnp.finfo(gaps.dtype).eps * abs(values[..., None, -1:])
     turns = jnp.where(distinct, change / jnp.where(distinct, gaps, 1), 0)
     return (values, vectors), (jnp.diagonal(change, axis1=-2, axis2=-1), matmul(vectors, turns))
-
-
-def tridiagonal(matrix: Matrices) -> tuple[Float[Array, "*batch d"], Float[Array, "*batch d_less_1"]]:
-    """The diagonal and subdiagonal of a similar matrix, without a gradient. Trailing zero rows stay last.
-
-    It takes a quarter of the time of the eigenvalues, which serve on accelerators, as a TPU lacks it.
-    """
-
-    def by_eigenvalues(matrix: Matrices) -> tuple[Array, Array]:
-        return eigh(matrix)[0][..., ::-1], jnp.zeros_like(matrix[..., 0, 1:])
-
-    if matrix.shape[-1] < MANY_COLUMNS:
-        return by_eigenvalues(matrix)
-    return lax.platform_dependent(lax.stop_gradient(matrix), cpu=_tridiagonal, default=by_eigenvalues)
-
-
-def count_below(
-    diagonal: Float[Array, "k d"], subdiagonal: Float[Array, "k d_less_1"], bounds: Float[Array, "b k"]
-) -> Int[Array, "b k"]:
-    """How many eigenvalues of each `tridiagonal` form lie below each bound: its negative pivots, after Sylvester."""
-
-    def eliminate(pivot: Array, column: tuple[Array, Array]) -> tuple[Array, Array]:
-        value, coupling = column
-        pivot = value[None] - bounds - jnp.where(coupling == 0, 0, coupling * (coupling / pivot))
-        return pivot, pivot < 0
-
-    columns = diagonal.T, jnp.pad(subdiagonal.T, ((1, 0), (0, 0)))[:, None]
-    return down_the_diagonal(eliminate, jnp.ones_like(bounds), columns).sum(0, dtype=jnp.int32)
-
-
-def down_the_diagonal(eliminate: Callable[[Any, Any], tuple[Any, Any]], start: PyTree, columns: PyTree) -> PyTree:
-    """The outputs of a scan over a `tridiagonal` form. Where that holds eigenvalues, no column waits for another."""
-
-    def at_once() -> PyTree:
-        return jax.vmap(lambda column: eliminate(start, column)[1])(columns)
-
-    if len(columns[0]) < MANY_COLUMNS:
-        return at_once()
-    return lax.platform_dependent(cpu=lambda: lax.scan(eliminate, start, columns)[1], default=at_once)
 
 
 @jax.custom_jvp
@@ -173,7 +133,7 @@ def inverse_factor(carefully: bool, matrix: Matrices) -> Matrices:
     """L⁻¹, for matrix = L Lᵀ. `carefully` keeps the digits that float32 would lose in a large one."""
     if not carefully:
         return invert_lower(cholesky(matrix))
-    return lax.platform_dependent(matrix, cpu=partial(in_float64, _by_halves), default=_with_newton_step)
+    return lax.platform_dependent(matrix, tpu=_with_newton_step, default=partial(in_float64, _by_halves))
 
 
 @inverse_factor.defjvp

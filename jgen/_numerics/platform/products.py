@@ -127,7 +127,7 @@ def careful_gram(rows: Float[Array, "*batch n d"], weights: Float[Array, "*batch
         return exact + (rest + rest.mT) / 2
 
     scaled = rows * jnp.sqrt(weights)[..., None]
-    return lax.platform_dependent(scaled, cpu=lambda a: in_float64(_times_transpose, a.mT), default=by_splitting)
+    return lax.platform_dependent(scaled, cpu=partial(in_float64, _square), default=by_splitting)
 
 
 @careful_gram.defjvp
@@ -135,10 +135,12 @@ def _careful_gram_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array
     return careful_gram(*primals), jax.jvp(gram, primals, tangents)[1]
 
 
-def _times_transpose(a: Float[Array, "*batch d n"]) -> Float[Array, "*batch d d"]:
-    # XLA would fold the caller's transpose into the product, which then runs at half the speed.
-    a = lax.optimization_barrier(a)
-    return matmul(a, a.mT)
+def _square(a: Float[Array, "*batch n d"]) -> Float[Array, "*batch d d"]:
+    """aᵀa. In float64, a CPU is quickest on panels that are transposed first, which XLA would otherwise undo."""
+    panels = lax.optimization_barrier([a[..., start:stop].mT for start, stop in _strip_edges(a.shape[-1])])
+    return _mirrored(
+        [jnp.concatenate([matmul(p, q.mT) for q in panels[: place + 1]], -1) for place, p in enumerate(panels)]
+    )
 
 
 def split_square(a: Float[Array, "*batch n d"]) -> tuple[Float[Array, "*batch d d"], Float[Array, "*batch d d"]]:
@@ -154,6 +156,12 @@ def split_square(a: Float[Array, "*batch n d"]) -> tuple[Float[Array, "*batch d 
     exact = lax.platform_dependent(coarse, coarse, cuda=on_tensor_cores, default=_symmetric_product)
     with jax.named_scope(REMAINDER):
         return exact, matmul((a + coarse).mT, a - coarse)
+
+
+def lower_times(lower: Float[Array, "d d"], matrix: Float[Array, "d m"]) -> Float[Array, "d m"]:
+    """lower @ matrix. Strips skip most of a wide matrix's upper triangle."""
+    edges = _strip_edges(len(lower))
+    return jnp.concatenate([matmul(lower[start:stop, :stop], matrix[:stop]) for start, stop in edges])
 
 
 def squared_norms(rows: Float[Array, "n d"], lower: Float[Array, "d d"]) -> Float[Array, " n"]:

@@ -18,10 +18,14 @@ _BLOCKS_IN_MEMORY, _LARGEST_RESIDENT_BLOCK = 48, 2**30
 _TINY, _SMALL = 2**12, 2**18
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def block_rows(row_cells: int, fixed_cells: int) -> int:
     """Rows in a block: enough to outweigh the `fixed_cells` that each block reads or writes."""
     usual = _CPU_BLOCK
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         usual, row_cells = _ACCELERATOR_BLOCK, max(row_cells, _LEAST_ACCELERATOR_ROW)
     cells = max(usual, min(32 * fixed_cells, 2 * _CPU_BLOCK), min(2 * fixed_cells, _LARGEST_BLOCK))
     return max(8, round_up(2 * cells // (3 * max(1, row_cells))))
@@ -56,7 +60,7 @@ def has_room_for(cells: int, share: int = 8) -> bool:
 
 def cells_in_flight() -> int:
     """How many numbers the blocks that are being worked on may hold together."""
-    return _CPU_IN_FLIGHT if jax.default_backend() == "cpu" else _ACCELERATOR_IN_FLIGHT
+    return _CPU_IN_FLIGHT if on_cpu() else _ACCELERATOR_IN_FLIGHT
 
 
 def compiler_options(cells: int, device: Any) -> dict[str, int | bool]:
