@@ -116,7 +116,10 @@ class Workload:
     def _family(self) -> Any:
         if self.model in ("logistic", "multinomial"):
             return jgen.Multinomial() if self.model == "multinomial" else None
-        learning = {"mixture": jgen.Mixture(jgen.Gaussian("full"), _COMPONENTS), "binned": jgen.Binned()}
+        learning: dict[str, Any] = {
+            "mixture": jgen.Mixture(jgen.Gaussian("full"), _COMPONENTS),
+            "binned": jgen.Binned(),
+        }
         if self.model in learning:
             return jgen.learn(learning[self.model], *data.gaussian(2000, self.columns, self.classes))
         return jgen.Gaussian(self.model)  # type: ignore[arg-type]

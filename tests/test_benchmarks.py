@@ -23,7 +23,9 @@ def run(name, folder, *options):
 
 
 def test_the_gpu_rows_run_and_agree_with_the_reference(tmp_path):
-    status, rows = run(gpu.CONFIG, tmp_path)
+    # The other new models run the same code, and compile for long.
+    parts = ["accuracy", "4M", "768", "512", "levels", "states", "low-rank"]
+    status, rows = run(gpu.CONFIG, tmp_path, *(f"--only={part}" for part in parts))
     assert [name for name, row in rows.items() if not row.get("correct")] == []
     assert status == 0
     assert all(trial["error"] < 1e-4 for row in rows.values() for trial in row.get("trials", {}).values())

@@ -80,7 +80,7 @@ class Alphabets:
             if source.width is None:
                 if isinstance(source, Dense):
                     # A matrix on a device stays there.
-                    symbols = Categorical().largest_codes(source.array, data.weights)
+                    symbols: Any = Categorical().largest_codes(source.array, data.weights)
                 elif data.weights is None:
                     symbols = source.values
                 else:

@@ -90,10 +90,6 @@ class Density(eqx.Module):
         """`sample`, for a family that counts `tokens`: rows of `lengths` [n] tokens, padded to `longest`."""
         return self.sample(key, labels)
 
-    def shows_faults(self) -> bool:
-        """Whether any invalid entry makes a score non-finite, so that the rows need no screening of their own."""
-        return False
-
     def marginal(self) -> "Density":
         """A density that also scores rows with missing cells, if this one gives NaN for them."""
         return self
@@ -255,6 +251,10 @@ class Family(Reader, Generic[Statistics, Fitted]):
         """Whether statistics from the `quick` family must be taken again."""
         return False
 
+    def shows_faults(self, density: Fitted) -> bool:
+        """Whether any invalid entry makes a `relative` score non-finite, so that screening the scores is enough."""
+        return False
+
     # EM's objective, for a family with a prior.
 
     def estimate_held(self, statistics: Statistics, anchor: Statistics, method: Method) -> tuple[Fitted, PyTree]:
@@ -312,9 +312,13 @@ def changed(module: Module, **fields: object) -> Module:
     return copy
 
 
+def offers(family: Family, capability: str) -> bool:
+    """For `elastic` and `shows_faults`. No subclass inherits them, as it may have changed what made them true."""
+    return capability in vars(type(family))
+
+
 def elastic_of(family: Family, method: Method) -> PyTree[bool]:
-    """`family.elastic`, which a subclass does not inherit, as it may have changed what made that true."""
-    return family.elastic(method) if "elastic" in vars(type(family)) else False
+    return family.elastic(method) if offers(family, "elastic") else False
 
 
 def elastic_inputs(family: Family, method: Method) -> frozenset[Keys]:

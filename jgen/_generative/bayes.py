@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jgen._data.padding import Shape, is_tiny
-from jgen._families.contract import Density, Family, Method, Widths, changed, elastic_inputs
+from jgen._families.contract import Density, Family, Method, Widths, changed, elastic_inputs, offers
 from jgen._families.discrete import point_estimate
 from jgen._families.screening import faulty_rows
 from jgen._generative.summary import Summary
@@ -33,7 +33,8 @@ class BayesRule(Rule):
 
     def logits(self, x: PyTree) -> Float[Array, "n k"]:
         scores = self.density.log_likelihood(x, relative=True)
-        return self.checked(x, scores + self.log_prior[None], scores if self.density.shows_faults() else None)
+        shown = offers(self.family, "shows_faults") and self.family.shows_faults(self.density)
+        return self.checked(x, scores + self.log_prior[None], scores if shown else None)
 
     def log_likelihood(self, x: PyTree) -> Float[Array, "n k"]:
         failed = jnp.isnan(self.log_prior)[None]

@@ -38,7 +38,7 @@ def _is_growing(node: object) -> bool:
 
 
 def _is_decisive(node: object) -> bool:
-    return _decides(type(node))
+    return _decides(type(node))  # type: ignore[arg-type]
 
 
 @lru_cache(256)

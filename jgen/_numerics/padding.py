@@ -51,7 +51,7 @@ def is_movable(array: Any) -> bool:
 def resized(tree: Tree, size: PyTree[Size], *, repeat: str = "", axes: str = "k d") -> Tree:
     """`tree` cut or padded to `size`, in NumPy unless it is traced. The axes in `repeat` repeat their last."""
     node: Any = tree
-    if _is_array(type(node)):
+    if _is_array(type(node)):  # type: ignore[arg-type]
         return tree if _is_fixed(size) else cast(Tree, _resized_array(node, size, repeat, axes))
     if type(node) is dict:
         sizes = size if type(size) is dict else dict.fromkeys(node, size)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import get_opaque_trace_state
-from jaxtyping import Array, Bool
+from jaxtyping import Array, ArrayLike, Bool
 
 from jgen._numerics.control import most_in_batch
 
@@ -18,13 +18,13 @@ Result = TypeVar("Result")
 _hope: ContextVar[tuple[Any, list[Array]] | None] = ContextVar("hope", default=None)
 
 
-def rarely(needed: Bool[Array, ""], rare: Callable[[], Result], usual: Callable[[], Result]) -> Result:
+def rarely(needed: Bool[ArrayLike, ""], rare: Callable[[], Result], usual: Callable[[], Result]) -> Result:
     """`lax.cond`, where `rare` is right in every case. So a whole `vmap` takes it if any member needs it."""
     hope = _hope.get()
     # A condition cannot leave an inner loop or branch.
     if hope is None or hope[0] != get_opaque_trace_state():
-        return lax.cond(most_in_batch(needed), rare, usual)
-    hope[1].append(needed)
+        return lax.cond(most_in_batch(jnp.asarray(needed)), rare, usual)
+    hope[1].append(jnp.asarray(needed))
     return usual()
 
 

@@ -91,7 +91,7 @@ def on_device(values: Any) -> Array:
     if not isinstance(values, np.ndarray):
         return values
     with precision_of(values.dtype):
-        return placed(values)
+        return placed(values)  # type: ignore[return-value]
 
 
 @cache

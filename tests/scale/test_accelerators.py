@@ -6,13 +6,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from jax import lax
+from scipy.linalg import eigvalsh_tridiagonal
+from sklearn import discriminant_analysis, linear_model, naive_bayes
 
 import jgen
+import jgen.sklearn
+from jgen import _cli
+from jgen._data.rows import host
 from jgen._numerics import linalg
-from jgen._numerics.platform import dealing, kernels, products, sizes
+from jgen._numerics.platform import dealing, float64, kernels, products, sizes, tridiagonal
 from jgen._numerics.wide import widen
+from jgen._programs import forget_programs
 from tests.scale.cases import CLASSES, every_family, every_input, gaussian_rows
 
 X, Y = gaussian_rows(5000)
@@ -90,10 +97,17 @@ def test_logistic_regression_exports(options):
     assert_fit_for_accelerators(outputs, X, Y)
 
 
-@pytest.fixture(params=["cpu", "default"])
+def use_branches_of(platform, monkeypatch):
+    def choose(*arguments, **branches):
+        return branches.get(platform, branches["default"])(*arguments)
+
+    monkeypatch.setattr(lax, "platform_dependent", choose)
+
+
+@pytest.fixture(params=["cpu", "tpu"])
 def run(request, monkeypatch):
     """Compiles a kernel for the CPU, with the branches of a CPU or of an accelerator."""
-    monkeypatch.setattr(lax, "platform_dependent", lambda *args, **branches: branches[request.param](*args))
+    use_branches_of(request.param, monkeypatch)
     return lambda function, *arguments: jax.jit(lambda *own: function(*own))(*arguments)
 
 
@@ -156,7 +170,119 @@ def test_a_stack_taken_in_steps(run, cells):
 
 def test_rows_on_an_accelerator_form_few_equal_blocks(monkeypatch):
     monkeypatch.setattr(sizes, "accelerator_cells", lambda: 60 * 2**30 // 4)
-    assert sizes.resident_block_rows(4_000_000, 64, 64 * 74) == 4_000_000
+    assert sizes.resident_block_rows(3_000_000, 64, 64 * 74) == 3_000_000
     assert sizes.resident_block_rows(6_000_001, 64, 64 * 74) == 3_000_001
     # A summary as large as its rows is written once.
     assert sizes.resident_block_rows(1_280_000, 768, 1000 * 768**2) == 1_280_000
+
+
+def test_shares_of_cells(run):
+    rng = np.random.default_rng(0)
+    values, index, shares = rng.random((999, 8), "f"), rng.integers(-1, 6, size=(999, 8)), rng.random((999, 3), "f")
+    expected = np.einsum("rc,rcs,rk->sk", values.astype(float), index[..., None] == np.arange(5), shares)
+    np.testing.assert_allclose(
+        run(lambda *a: kernels.scatter_shared(*a, 5), values, index, shares), expected, rtol=1e-5
+    )
+
+
+@pytest.mark.parametrize("step_cells", [3, 2**25], ids=["several steps", "one step"])
+def test_sums_over_tiles(run, grouped, monkeypatch, step_cells):
+    monkeypatch.setattr(dealing, "STEP_CELLS", step_cells * 4)
+    groups, weights, shares = grouped
+
+    def sums(x, groups, weights):
+        tiles = dealing.tiles_of(groups, weights, 4, 128)
+        return dealing.sum_over_tiles(lambda tile: products.matmul(tile.weights, x[tile.rows]), tiles, 4, 4)
+
+    np.testing.assert_allclose(run(sums, X, groups, weights), shares @ X, rtol=1e-5)
+
+
+def test_a_tridiagonal_form_keeps_the_eigenvalues_and_the_trailing_zeros(run):
+    rows = np.random.default_rng(0).normal(size=(130, 100)) * np.geomspace(1e10, 1e12, 130)[:, None]
+    rows[-3:] = 0
+    main, sub = run(lambda matrix: tridiagonal.tridiagonal(matrix, 1000), rows @ rows.T)
+    expected = np.linalg.eigvalsh(rows @ rows.T)
+    found = eigvalsh_tridiagonal(np.float64(main), np.float64(sub))
+    np.testing.assert_allclose(found, expected, atol=2e-6 * expected[-1])
+    assert not np.any(main[-3:]) and not np.any(sub[-3:])
+
+
+def test_a_gpu_multiplies_on_tensor_cores_only_what_tf32_holds_exactly(monkeypatch):
+    rows = np.random.default_rng(0).standard_t(2, size=(300, 40)).astype(np.float32)
+    assert len(faults_of(products.split_square, rows, platform="cuda")["rounded products"]) == 1
+    assert faults_of(products.split_square, rows, platform="tpu")["rounded products"] == []
+    operands = []
+    monkeypatch.setattr(lax, "platform_dependent", lambda coarse, _, **branches: operands.append(coarse))
+    products.split_square(jnp.asarray(rows))
+    # TF32 drops the last 13 bits of a float32.
+    assert not (np.asarray(operands[0]).view(np.uint32) & 0x1FFF).any()
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("family", "columns"),
+    [
+        (jgen.Gaussian("full"), 128),
+        (jgen.Gaussian("low-rank", rank=2), 70),
+        (jgen.Mixture(jgen.Gaussian("tied"), 2), 3),
+    ],
+    ids=["wide classes", "low-rank", "mixture"],
+)
+def test_a_whole_fit_gives_the_same_with_an_accelerators_branches(family, columns, monkeypatch):
+    rng, y = np.random.default_rng(0), np.arange(2400) % 8
+    x = (rng.normal(size=(2400, columns)) + rng.normal(size=(8, columns))[y] / columns**0.5).astype(np.float32)
+    queries = x[:50] + rng.normal(size=(50, columns)).astype(np.float32) / 2
+    expected = jgen.fit(family, x, y).predict_proba(queries)
+    use_branches_of("cuda", monkeypatch)
+    try:
+        forget_programs(), jax.clear_caches()
+        np.testing.assert_allclose(jgen.fit(family, x, y).predict_proba(queries), expected, atol=2e-4)
+    finally:
+        forget_programs(), jax.clear_caches()
+
+
+def test_outputs_of_host_rows_stay_on_an_accelerator_that_has_room(monkeypatch):
+    monkeypatch.setattr(sizes, "_CPU_BLOCK", 2**13)
+    model = jgen.fit(TIED, X[:200], Y[:200], method="ml")
+    monkeypatch.setattr(host, "has_room_for", lambda cells: True)
+    monkeypatch.setattr(host, "aligned", None)
+    expected = discriminant_analysis.LinearDiscriminantAnalysis().fit(np.float64(X[:200]), Y[:200]).predict_proba(X)
+    np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "peer",
+    [
+        discriminant_analysis.LinearDiscriminantAnalysis(),
+        naive_bayes.GaussianNB(),
+        linear_model.LogisticRegression(tol=1e-8),
+    ],
+    ids=lambda peer: type(peer).__name__,
+)
+def test_estimators_ask_a_tpu_for_no_float64_and_keep_the_digits_of_integers(peer, monkeypatch):
+    monkeypatch.setattr("jgen.sklearn._estimator.device_has_float64", lambda: False)
+    small, y = np.int64(4 * X[:200]) - 200, Y[:200]
+    found = getattr(jgen.sklearn, type(peer).__name__)().fit(small + 10**10, y).predict_proba(small + 10**10)
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, peer.fit(small, y).predict_proba(small), atol=2e-4)
+
+
+def test_mixed_columns_ask_a_tpu_for_no_float64(monkeypatch):
+    table = pd.DataFrame(
+        {"time": np.float64(X[:60, 0]) + 1e9, "flag": X[:60, 1] > 51, "level": np.array([*"abc"])[Y[60:120]]}
+    )
+    expected = jgen.sklearn.MixedNB().fit(table, Y[:60]).predict_proba(table)
+    monkeypatch.setattr("jgen.sklearn._estimator.device_has_float64", lambda: False)
+    found = jgen.sklearn.MixedNB().fit(table, Y[:60]).predict_proba(table)
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("backend", "expected"), [("tpu", [("jax_platforms", "cpu"), "restart"]), ("gpu", [])])
+def test_the_command_leaves_a_tpu_for_the_cpu(backend, expected, monkeypatch, tmp_path):
+    done = []
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(jax.config, "update", lambda *setting: done.append(setting))
+    monkeypatch.setattr(float64, "clear_backends", lambda: done.append("restart"))
+    assert _cli.run(["show", str(tmp_path / "absent.jgen")]) == 1
+    assert done == expected

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jgen._data.block import Block
-from jgen._data.rows.base import Kernel, fold, merge_totals
+from jgen._data.rows.base import Kernel, affordable_workers, fold, merge_totals
 from jgen._data.rows.host import HostRows
 from jgen._data.rows.loops import hoping_first, map_whole, reduce_whole
 from jgen._data.rows.progress import tracked
@@ -72,7 +72,8 @@ class ViewedRows(HostRows):
         count = -(-self.num_rows // (self.length * MOST_WORKERS)) * MOST_WORKERS
         step = -(-self.num_rows // (count * self.cached)) * self.cached
         stretches = [range(self.num_rows)[first : first + step] for first in range(0, self.num_rows, step)]
-        results = in_order(lambda rows: (rows, work(self._stretch(rows))), stretches, MOST_WORKERS)
+        workers = affordable_workers(self.cached * self.row_cells + self.fixed_cells)
+        results = in_order(lambda rows: (rows, work(self._stretch(rows))), stretches, workers)
         return tracked(results, "rows", lambda result: len(result[0]), self.num_rows)
 
     def _stretch(self, rows: range) -> Block:

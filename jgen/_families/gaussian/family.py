@@ -22,6 +22,7 @@ from jgen._families.gaussian.density import ConjugateDensity, GaussianDensity
 from jgen._families.gaussian.marginals import CorrelatedDensity, Joint
 from jgen._families.gaussian.prior import with_one_covariance
 from jgen._families.gaussian.statistics import ScaledMoments
+from jgen._families.gaussian.tied import TiedDensity
 from jgen._numerics.checks import Faults, finite, fraction, non_negative, positive
 from jgen._numerics.columns import as_one_class
 from jgen._numerics.entries import Tiles, may_hold_non_finite, values_of
@@ -186,6 +187,9 @@ class Gaussian(Family[ScaledMoments, Any]):
 
     def quick(self) -> "Gaussian":
         return changed(self, is_quick=True)
+
+    def shows_faults(self, density: GaussianDensity) -> bool:
+        return isinstance(density, TiedDensity) and density.dof is None
 
     def needs_care(self, statistics: ScaledMoments) -> Bool[Array, ""]:
         return doubts.of_summary(statistics)

@@ -104,9 +104,6 @@ class TiedDensity(CorrelatedDensity, ConjugateDensity):
         linear = {"inflation": "k", "centre": "d", "whitened_means": "k d", "scaled_weights": "k d"}
         return self._shared_axes() | matrices | linear
 
-    def shows_faults(self) -> bool:
-        return self.dof is None
-
     def with_factor(self, kept: Bool[Array, " d"], factor: Whitening) -> "TiedDensity":
         return replace(super().with_factor(kept, factor), **_linear_terms(self.locations, self.centre, factor.matrix))
 

@@ -44,7 +44,8 @@ class MixtureDensity(Density):
             assert own is not None
             return own.log_likelihood(take_rows(x, tile.rows))
 
-        cells = m * tiles.rows.shape[1] * sum(part.shape[1] for part in jax.tree.leaves(x))
+        # For each component, the gaps and their product with its factor.
+        cells = 2 * m * tiles.rows.shape[1] * sum(part.shape[1] for part in jax.tree.leaves(x))
         scores = in_row_order(tiles, map_tiles(of_tile, tiles, k, cells), members)
         return _weighed(scores, take_rows(self.proportions, members.labels))
 

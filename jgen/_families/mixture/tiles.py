@@ -47,7 +47,7 @@ class ComponentMembers(Members):
 
         # Pooled, all the tiles in use make one group.
         groups = self.tiles._replace(owners=self.tiles.owners // k) if pooled else self.tiles
-        sums = sum_over_tiles(of_tile, groups, 1 if pooled else k, m * groups.rows.shape[1] * x.shape[1])
+        sums = sum_over_tiles(of_tile, groups, 1 if pooled else k, 2 * m * groups.rows.shape[1] * x.shape[1])
         return sums.reshape(-1, *sums.shape[2:])
 
     def _in_turn(self, total: Callable[[HardMembers], Array]) -> Array:

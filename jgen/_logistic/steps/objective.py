@@ -88,11 +88,11 @@ def _of_two_classes(problem: Problem, parameters: Parameters, block: Block) -> t
     """The loss is softplus(m), where m is the log-odds against a row's label. A CPU vectorises this form."""
     x, members, _ = open_block(Features(), block, 2)
     scores, pull_back = jax.vjp(lambda point: _free_scores(problem, x, point)[:, 0], parameters)
-    signs, shares = 1 - 2 * (block.y == 1).astype(scores.dtype), members.weights / problem.total_weight
+    signs, shares = 1 - 2 * jnp.asarray(block.y == 1, scores.dtype), members.weights / problem.total_weight
     against = jnp.where((problem.shares == 0).any(), -jnp.inf, signs * scores)
     losses = jax.nn.softplus(against)
     loss = (shares * jnp.where((shares != 0) | jnp.isfinite(losses), losses, 0)).sum()
-    return loss, *pull_back(signs * jax.nn.sigmoid(against) * shares)
+    return loss, pull_back(signs * jax.nn.sigmoid(against) * shares)[0]
 
 
 def loss_and_residuals(rows: ScoredRows) -> tuple[Scalar, Float[Array, "n k"]]:

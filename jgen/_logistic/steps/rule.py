@@ -47,7 +47,8 @@ class LinearRule(Rule):
     offsets: Float[Array, " k"]
 
     def logits(self, x: Real | Tiles) -> Float[Array, "n k"]:
-        scores = (linear_scores if isinstance(x, Tiles) else relative_scores)(x, self.centre, self.weights)
+        form = self.centre, self.weights
+        scores = linear_scores(x, *form) if isinstance(x, Tiles) else relative_scores(x, *form)
         faulty = faulty_rows(Features(), x, fitting=False, spoilt=scores)
         return jnp.where(faulty[:, None], jnp.nan, scores + self.offsets[None])
 

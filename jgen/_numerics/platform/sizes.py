@@ -12,7 +12,7 @@ _CACHED_BLOCK, _CPU_BLOCK, _ACCELERATOR_BLOCK, _LARGEST_BLOCK = 2**18, 2**20, 2*
 _LEAST_ACCELERATOR_ROW = 32
 _CPU_IN_FLIGHT, _ACCELERATOR_IN_FLIGHT = 2**25, 2**27
 # Work on a block needs room for several copies of it. Flat indices into it must fit in int32.
-_BLOCKS_IN_MEMORY, _LARGEST_RESIDENT_BLOCK = 48, 2**30
+_BLOCKS_IN_MEMORY, _LARGEST_RESIDENT_BLOCK = 64, 2**30
 # In numbers of a program's largest array. Up to the first, optimised code is no quicker. Up to the second, nor
 # is that of the newer code generator in jaxlib 0.10. Each takes about as long again as the rest of the compiler.
 _TINY, _SMALL = 2**12, 2**18
