@@ -1,5 +1,6 @@
 """Many host rows that a CPU reads where they lie. Each thread takes a long stretch, and loops over its blocks."""
 
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -45,36 +46,38 @@ class ViewedRows(HostRows):
         )
 
     def reduce(self, summarize: Kernel) -> PyTree:
-        def of_stretch(stretch: Block) -> PyTree:
+        def of_stretch(rows: range) -> PyTree:
             with meanwhile(lambda part: prepare(merge_totals, part, part), part=0):
-                return hoping_first(partial(reduce_whole, summarize, stretch, self.length, self.cached))
+                return hoping_first(partial(reduce_whole, summarize, self._stretch(rows), self.length, self.cached))
 
-        return fold(part for _, part in self._each_stretch(of_stretch)) if self.suits() else super().reduce(summarize)
+        return fold(self._each_stretch(of_stretch)) if self.suits() else super().reduce(summarize)
 
     def map(self, compute: Kernel, output: np.ndarray | None = None) -> tuple[Any, Any]:
-        def of_stretch(stretch: Block) -> tuple[np.ndarray, bool]:
+        def write(rows: range) -> bool:
+            nonlocal output
+            stretch = self._stretch(rows)
             values, failed = hoping_first(partial(map_whole, compute, stretch, self.length, self.cached))
-            return np.asarray(values)[slice(*stretch.span)], bool(np.asarray(failed))
+            with allocating:
+                output = aligned((self.num_rows, *values.shape[1:]), values.dtype) if output is None else output
+            output[rows.start : rows.stop] = np.asarray(values)[slice(*stretch.span)]
+            return bool(np.asarray(failed))
 
         if not self.suits():
             return super().map(compute, output)
-        failed = False
-        for rows, (values, bad) in self._each_stretch(of_stretch):
-            output = aligned((self.num_rows, *values.shape[1:]), values.dtype) if output is None else output
-            output[rows.start : rows.stop], failed = values, failed or bad
-        return output, failed
+        allocating = threading.Lock()
+        failures = sum(self._each_stretch(write))
+        return output, failures > 0
 
     def reusable(self) -> HostRows:
         return self if self.suits() else super().reusable()
 
-    def _each_stretch(self, work: Callable[[Block], Any]) -> Iterator[tuple[range, Any]]:
+    def _each_stretch(self, work: Callable[[range], Any]) -> Iterator[Any]:
         """Every worker gets as many stretches, each of whole blocks."""
         count = -(-self.num_rows // (self.length * MOST_WORKERS)) * MOST_WORKERS
         step = -(-self.num_rows // (count * self.cached)) * self.cached
         stretches = [range(self.num_rows)[first : first + step] for first in range(0, self.num_rows, step)]
         workers = affordable_workers(self.cached * self.row_cells + self.fixed_cells)
-        results = in_order(lambda rows: (rows, work(self._stretch(rows))), stretches, workers)
-        return tracked(results, "rows", lambda result: len(result[0]), self.num_rows)
+        return tracked(in_order(work, stretches, workers), "rows", lambda _: step, self.num_rows)
 
     def _stretch(self, rows: range) -> Block:
         start = min(rows.start, self.num_rows - self.length)

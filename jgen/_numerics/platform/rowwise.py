@@ -39,12 +39,22 @@ def row_argmax(x: Float[Array, "n k"]) -> Int[Array, " n"]:
 
 def row_softmax(x: Float[Array, "n k"]) -> tuple[Float[Array, "n k"], Bool[Array, " n"]]:
     """Probabilities, and the rows that have none. Those are NaN."""
+    if len(_pieces(x)) == 2:
+        return _softmax_of_two(x[:, 0], x[:, 1])
     top = lax.stop_gradient(row_max(x))
     odds = [_exp(piece - top) for piece in _pieces(x)]
     total = reduce(jnp.add, map(row_sum, odds))
     # XLA's CPU compiler can fold exp of a NaN constant into a number, so NaN is put back last.
     bad = jnp.isnan(total) | ~jnp.isfinite(top)
     return jnp.concatenate([jnp.where(bad, jnp.nan, piece / total) for piece in odds], 1), bad[:, 0]
+
+
+def _softmax_of_two(a: Float[Array, " n"], b: Float[Array, " n"]) -> tuple[Float[Array, "n 2"], Bool[Array, " n"]]:
+    """The larger score's odds are 1, so one exponential serves."""
+    first, bad = a > b, jnp.isnan(a - b) | (a == jnp.inf) | (b == jnp.inf)
+    odds = jnp.exp(jnp.where(first, b - a, a - b))
+    both = [jnp.where(bad, jnp.nan, jnp.where(wins, 1, odds) / (1 + odds)) for wins in (first, ~first)]
+    return jnp.stack(both, 1), bad
 
 
 def _exp(x: Float[Array, "n k"]) -> Float[Array, "n k"]:
