@@ -13,6 +13,40 @@ from benchmarks import chart, tables
 _HEADLINE = "bench-speed"
 _ORDER = ("bench-first-calls", _HEADLINE, "bench-shapes")
 
+# Each is a config and the name of one of its rows.
+_OPENING = (
+    *((_HEADLINE, f"1M × 64, 10 classes: {job}") for job in ("tied fit", "tied probabilities", "full fit", "diag fit")),
+    (_HEADLINE, "100k × 512, 100 classes: full fit"),
+    (_HEADLINE, "200k × 64, 10 classes: logistic fit"),
+    (_HEADLINE, "200k × 100k sparse, 20 classes: multinomial fit"),
+    (_HEADLINE, "100k × 100, 20 states, 8 classes: Markov fit"),
+    ("bench-shapes", "2 classes: tied probabilities"),
+    ("bench-shapes", "2 classes: logistic fit"),
+    (_HEADLINE, "150 × 4, 3 classes: tied fit"),
+    (_HEADLINE, "150 × 4, 3 classes: one-row prediction"),
+)
+
+_AUDIT = """\
+## Counted for a GPU
+
+`python -m benchmarks.audit` needs no device, and none of this is a measurement. It traces the programs that a plain
+call runs on float32 rows on an 80 GB GPU, and counts along the path of ordinary rows.
+
+{table}
+
+| Column | Meaning |
+|---|---|
+| GFLOP | Matrix products and factorisations. A split product counts once, and its second half is the `split remainder`. The `floor` has symmetric and triangular products at half cost |
+| GB moved | Read and written, if elementwise work fuses into its reader and nothing stays in a cache. `its floor` is the input and the output |
+| Serial steps | Turns of loops |
+| Waits | Branches and loop tests, each of which makes the host wait; then those inside a loop over blocks. The driver adds up to three to a call |
+| Scatter-adds | Sums of floats whose order a GPU does not fix |
+| Peak GB | Beyond the input, and beyond a prediction's output. It covers every branch |
+
+The tests hold each row to twice the floor's arithmetic, to no wait between blocks, and to a peak below the size of its
+input plus three models.
+"""
+
 _METHOD = """\
 ## Method
 
@@ -60,36 +94,67 @@ def main(arguments: Sequence[str]) -> int:
     headline = documents[_HEADLINE]
     chart.save_ratios(headline["rows"], headline["title"], headline["machine"], options.docs / "images" / "speed.png")
     results = Path(os.path.relpath(options.results, options.docs)).as_posix()
-    (options.docs / "benchmarks.md").write_text(page(list(documents.values()), results), encoding="utf-8")
+    audit = options.results / "audit.md"
+    counted = audit.read_text(encoding="utf-8").strip() if audit.exists() else ""
+    (options.docs / "benchmarks.md").write_text(page(documents, results, counted), encoding="utf-8")
     return 0
 
 
-def page(documents: Sequence[dict[str, Any]], results_folder: str) -> str:
+def page(documents: dict[str, dict[str, Any]], results_folder: str, counted: str) -> str:
     parts = [
         "# Benchmarks",
+        _opening(documents),
+        _accelerators(list(documents.values())),
+        "## All the rows",
         "`python -m benchmarks.report` writes this page from the JSON in `benchmarks/results/`.",
+        _summary(list(documents.values())),
         "![Ratios to the fastest peer](images/speed.png)",
-        _summary(documents),
-        _accelerators(documents),
         _METHOD,
     ]
-    for document in documents:
+    for document in documents.values():
         commands = dict.fromkeys(row["command"] for row in document["rows"] if "command" in row)
         parts.append(tables.section(document))
         parts += [f"![{row['name']}]({results_folder}/{row['plot']})" for row in document["rows"] if "plot" in row]
         parts.append("\n".join(["```sh", *commands, "```"]))
+    parts.append(counted and _AUDIT.format(table=counted))
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
+
+
+def _opening(documents: dict[str, dict[str, Any]]) -> str:
+    def figures(row: dict[str, Any]) -> dict[str, str]:
+        seconds, numpy = row["seconds"], _against_numpy(row)
+        return {
+            "Work": row["name"],
+            "Warm, ms": tables.number(1e3 * seconds["jgen"]),
+            "Against the fastest peer": f"{row['ratios']['jgen']:.1f}×" if row["correct"] else "FAILED CHECK",
+            "Against tuned NumPy": "" if numpy is None else f"{numpy:.2g}×",
+            "First call, s": f"{row['cold_seconds']:.1f}",
+        }
+
+    found = {(name, row["name"]): row for name, document in documents.items() for row in document["rows"]}
+    return (
+        f"{documents[_HEADLINE]['machine']['hardware']}. Above 1×, jgen is faster. The peer is scikit-learn or "
+        "pomegranate. NumPy is a hand-written baseline with no input checks, shown where it is accurate. The first "
+        "call compiles, with every cache empty. The two-class rows are 100,003 × 37.\n\n"
+    ) + tables.table([figures(found[key]) for key in _OPENING if "seconds" in found.get(key, {})])
+
+
+def _against_numpy(row: dict[str, Any]) -> float | None:
+    seconds = row.get("seconds", {})
+    return seconds["NumPy"] / seconds["jgen"] if "NumPy" in seconds and "NumPy" not in row["inexact"] else None
 
 
 def _summary(documents: Sequence[dict[str, Any]]) -> str:
     def tally(document: dict[str, Any]) -> dict[str, str]:
         ran = [row for row in document["rows"] if "correct" in row]
         counted = [row for row in ran if row["correct"]]
+        numpy = [ratio for ratio in map(_against_numpy, counted) if ratio is not None]
         counts = {
             "Rows": len(document["rows"]),
             "Target met": sum(row["met"] is True for row in counted),
             "Target missed": sum(row["met"] is False for row in counted),
             "Slower than the peer": sum(map(_is_slower, counted)) if any("ratios" in row for row in ran) else "",
+            "Slower than NumPy": sum(ratio < 1 for ratio in numpy) if numpy else "",
             "Failed the check": len(ran) - len(counted),
             "Did not run": len(document["rows"]) - len(ran),
         }
@@ -105,7 +170,7 @@ def _is_slower(row: dict[str, Any]) -> bool:
 def _accelerators(documents: Sequence[dict[str, Any]]) -> str:
     measured = {document["machine"]["platform"] for document in documents}
     absent = " or ".join(f"a {name.upper()}" for name in ("gpu", "tpu") if name not in measured)
-    remedy = "" if "gpu" in measured else " `python -m benchmarks.gpu` checks and measures a GPU."
+    remedy = "" if "gpu" in measured else " `python -m benchmarks.gpu` checks and measures one GPU."
     return f"Nothing has been run or measured on {absent}.{remedy}" if absent else ""
 
 
