@@ -36,10 +36,13 @@ call runs on float32 rows on an 80 GB GPU, and counts along the path of ordinary
 
 | Column | Meaning |
 |---|---|
-| GFLOP | Matrix products and factorisations. A split product counts once, and its second half is the `split remainder`. The `floor` has symmetric and triangular products at half cost |
-| GB moved | Read and written, if elementwise work fuses into its reader and nothing stays in a cache. `its floor` is the input and the output |
+| GFLOP | Matrix products and factorisations. A split product counts once, and its second half is the \
+`split remainder`. The `floor` has symmetric and triangular products at half cost |
+| GB moved | Read and written, if elementwise work fuses into its reader and nothing stays in a cache. \
+`its floor` is the input and the output |
 | Serial steps | Turns of loops |
-| Waits | Branches and loop tests, each of which makes the host wait; then those inside a loop over blocks. The driver adds up to three to a call |
+| Waits | Branches and loop tests, each of which makes the host wait; then those inside a loop over blocks. \
+The driver adds up to three to a call |
 | Scatter-adds | Sums of floats whose order a GPU does not fix |
 | Peak GB | Beyond the input, and beyond a prediction's output. It covers every branch |
 

@@ -78,7 +78,8 @@ class Executable:
         traced = jax.jit(flat).trace(*leaves)
         self._results = Results(structures[0], tuple((a.shape, a.dtype, a.weak_type) for a in traced.jaxpr.out_avals))
         cells = max((math.prod(form[0]) for form in self.signature.forms + self._results.forms), default=0)
-        lowered, options = traced.lower(), compiler_options(cells, self.signature.device())
+        alone = hasattr(self.signature.function, "on_one_core")
+        lowered, options = traced.lower(), compiler_options(cells, self.signature.device(), alone)
         return self._submit(lambda: self._compile(lowered, options))
 
     def _compile(self, lowered: Lowered, options: dict[str, Any]) -> Compiled:

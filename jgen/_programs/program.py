@@ -41,6 +41,12 @@ def program(function: Callable[..., Result], static_argnums: int | tuple[int, ..
     return run
 
 
+def on_one_core(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Marks a function, before it is made a `program`, whose loops XLA should not share among a CPU's cores."""
+    vars(function)["on_one_core"] = True
+    return function
+
+
 def prepare(compiled: Callable[..., Any], *arguments: Any) -> PyTree:
     """Start to compile a `program` for arguments like these, and return zeros that are like its results."""
     signature, leaves = signature_of(vars(compiled)["__wrapped__"], vars(compiled)["static"], arguments, {})

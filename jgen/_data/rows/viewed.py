@@ -19,7 +19,7 @@ from jgen._data.rows.staging import ALIGNMENT, aligned
 from jgen._data.rows.view import View, can_view
 from jgen._data.rows.workers import MOST_WORKERS, in_order, shared_devices
 from jgen._numerics.platform.sizes import cached_block_rows, on_cpu, round_up
-from jgen._programs import meanwhile, prepare
+from jgen._programs import meanwhile, on_one_core, prepare, program
 
 # In numbers. Fewer would not repay compiling a loop, and more would leave a large output to copy.
 FEWEST_CELLS, _STRETCH_CELLS = 2**21, 2**23
@@ -56,7 +56,7 @@ class ViewedRows(HostRows):
         def write(rows: range) -> bool:
             nonlocal output
             stretch = self._stretch(rows)
-            values, failed = hoping_first(partial(map_whole, compute, stretch, self.length, self.cached))
+            values, failed = hoping_first(partial(run, compute, stretch, self.length, self.cached))
             with allocating:
                 output = aligned((self.num_rows, *values.shape[1:]), values.dtype) if output is None else output
             output[rows.start : rows.stop] = np.asarray(values)[slice(*stretch.span)]
@@ -65,6 +65,7 @@ class ViewedRows(HostRows):
         if not self.suits():
             return super().map(compute, output)
         allocating = threading.Lock()
+        run = _map_lightly if self.fixed_cells <= 2 * self.row_cells else map_whole
         failures = sum(self._each_stretch(write))
         return output, failures > 0
 
@@ -84,3 +85,10 @@ class ViewedRows(HostRows):
         x = jax.tree.map(lambda source: View.of(source, start, self.length, self.dtype), self.x)
         y, weights = self.labels_and_weights(slice(start, start + self.length), self.length)
         return Block(x, y, weights, np.array([rows.start - start, rows.stop - start], np.int32))  # type: ignore[arg-type]
+
+
+@partial(program, static_argnums=(2, 3, 4))
+@on_one_core
+def _map_lightly(compute: Kernel, whole: Block, num_rows: int, size: int, hopeful: bool) -> Any:
+    """With two classes, the work on a block is over before another core could help with it."""
+    return map_whole(compute, whole, num_rows, size, hopeful)

@@ -63,9 +63,11 @@ def cells_in_flight() -> int:
     return _CPU_IN_FLIGHT if on_cpu() else _ACCELERATOR_IN_FLIGHT
 
 
-def compiler_options(cells: int, device: Any) -> dict[str, int | bool]:
+def compiler_options(cells: int, device: Any, on_one_core: bool = False) -> dict[str, Any]:
     """For a program that is not part of a transformation, and whose largest array holds so many numbers."""
-    options: dict[str, int | bool] = {}
+    options: dict[str, Any] = {}
+    if device.platform == "cpu" and on_one_core:
+        options |= {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
     if device.platform == "cpu" and cells <= _SMALL:
         if jaxlib.__version__.startswith("0.10."):
             options |= {"xla_cpu_use_fusion_emitters": False}
