@@ -14,7 +14,7 @@ from typing import Any
 import jax
 from jax.extend.core import Literal
 
-from jgen._numerics.platform.products import REMAINDER
+from jgen._numerics.platform.gram import REMAINDER
 
 _LIBRARY_CALLS = {"dot_general", "cholesky", "triangular_solve", "eigh", "sort", "optimization_barrier"}
 _VIEWS = {"reshape", "squeeze", "transpose", "stop_gradient", "copy"}

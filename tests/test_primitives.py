@@ -11,7 +11,7 @@ from scipy import sparse, special, stats
 import jgen
 from jgen._data.rows.workers import one_blas_thread
 from jgen._numerics import linalg
-from jgen._numerics.platform import products, rowwise
+from jgen._numerics.platform import gram, rowwise
 from jgen._numerics.special import log_rising
 from tests.research import references
 from tests.test_gaussian import by_the_evidence
@@ -84,7 +84,7 @@ def test_the_float64_step_survives_transformations():
     rows, weights = np.random.default_rng(0).normal(size=(2, 2, 400, 130)).astype(np.float32), np.ones((2, 400), "f")
 
     def log_determinants(rows):
-        return linalg.whiten_firmly(products.careful_gram(rows, weights), jnp.ones(130, bool)).log_determinant.sum()
+        return linalg.whiten_firmly(gram.careful_gram(rows, weights), jnp.ones(130, bool)).log_determinant.sum()
 
     value, gradient = jax.jit(jax.vmap(jax.value_and_grad(log_determinants)))(rows)
     exact = rows.astype(np.float64)

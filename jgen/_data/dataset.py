@@ -15,11 +15,11 @@ from jgen._data.labels import read_labels, read_weights
 from jgen._data.rows.base import Rows
 from jgen._data.rows.device import DeviceRows
 from jgen._data.rows.host import HostRows
+from jgen._data.rows.in_place import FEWEST_CELLS, InPlaceRows
 from jgen._data.rows.placement import fetch, spread_of
 from jgen._data.rows.sharded import ShardedRows
 from jgen._data.rows.sources import Dense, read
 from jgen._data.rows.staging import joined
-from jgen._data.rows.viewed import FEWEST_CELLS, ViewedRows
 from jgen._families.contract import Family, Input, Reader, Widths, by_part
 from jgen._numerics.checks import is_traced, transforming
 from jgen._numerics.errors import DataError
@@ -98,7 +98,7 @@ class Dataset:
     def on_host(self, fixed_cells: int = 0, output_cells: int = 0) -> HostRows:
         y, weights = (None if a is None else fetch(a) for a in (self.y, self.weights))
         row_cells = self.row_cells(output_cells)
-        kind = ViewedRows if self.num_rows * row_cells > FEWEST_CELLS else HostRows
+        kind = InPlaceRows if self.num_rows * row_cells > FEWEST_CELLS else HostRows
         return kind(self.x, y, weights, self.dtype, self.num_rows, row_cells, fixed_cells)
 
     def copy(self, start: int, stop: int) -> "Dataset":

@@ -18,8 +18,9 @@ from jgen._data.dataset import labelled
 from jgen._data.rows.base import fold, kernel
 from jgen._logistic.model import LogisticClassifier
 from jgen._logistic.steps.rule import Features, LinearRule
+from jgen._numerics.platform.gram import gram
 from jgen._numerics.platform.lapack import eigh
-from jgen._numerics.platform.products import gram, matmul
+from jgen._numerics.platform.products import matmul
 from jgen._numerics.statistics import as_totals
 from jgen._numerics.wide import Wide, difference
 from jgen._programs import program

@@ -27,8 +27,8 @@ from jgen._data.block import Block
 from jgen._data.dataset import Dataset, labelled
 from jgen._data.padding import cells_of, may_pad, with_shape
 from jgen._data.rows.base import Kernel, Rows, kernel
+from jgen._data.rows.in_place import InPlaceRows
 from jgen._data.rows.sources import Dense
-from jgen._data.rows.viewed import ViewedRows
 from jgen._data.rows.workers import one_blas_thread
 from jgen._logistic import curvature, finishing, solvers
 from jgen._logistic.model import LogisticClassifier
@@ -163,7 +163,7 @@ def fit_logistic(
     rows = live.reusable()
     with meanwhile(partial(_prepare_fit, rows, options, data)):
         survey = rows.reduce(survey_of)
-    with one_blas_thread() if isinstance(rows, ViewedRows) else nullcontext():
+    with one_blas_thread() if isinstance(rows, InPlaceRows) else nullcontext():
         problem, starts = pose(survey, options, data)
         model, info = solve(rows, live, problem, starts, options, data, solvers.to_the_end)
     return model if larger == shape else LogisticClassifier(cut_back(model.rule, shape)), info

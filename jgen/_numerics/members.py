@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jgen._numerics.entries import Entries, Tiles, spread_rows
+from jgen._numerics.platform.gram import FEW_ROWS, careful_gram, gram, gram_of
 from jgen._numerics.platform.kernels import (
     group_gram,
     group_max,
@@ -18,7 +19,7 @@ from jgen._numerics.platform.kernels import (
     scatter_cells,
     scatter_shared,
 )
-from jgen._numerics.platform.products import FEW_ROWS, careful_gram, gram, gram_of, matmul
+from jgen._numerics.platform.products import matmul
 from jgen._numerics.wide import Real, Wide, difference, take_rows
 
 

@@ -20,8 +20,9 @@ from jgen._families.mapped.map import Map, check_columns
 from jgen._families.mapped.options import positive_number, seed_array, whole_number
 from jgen._numerics.linalg import add_diagonal
 from jgen._numerics.members import Members
+from jgen._numerics.platform.gram import gram
 from jgen._numerics.platform.lapack import cholesky, eigh, invert_lower
-from jgen._numerics.platform.products import gram, matmul
+from jgen._numerics.platform.products import matmul
 from jgen._numerics.platform.sizes import round_up
 from jgen._numerics.quantiles import FEWEST_AVERAGED
 from jgen._numerics.special import divide

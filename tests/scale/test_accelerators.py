@@ -17,7 +17,7 @@ import jgen.sklearn
 from jgen import _cli
 from jgen._data.rows import host
 from jgen._numerics import linalg
-from jgen._numerics.platform import dealing, float64, kernels, products, sizes, tridiagonal
+from jgen._numerics.platform import dealing, float64, gram, kernels, products, sizes, tridiagonal
 from jgen._numerics.wide import widen
 from jgen._programs import forget_programs
 from tests.scale.cases import CLASSES, every_family, every_input, gaussian_rows
@@ -144,7 +144,7 @@ def test_scatter_matrices(run, grouped, monkeypatch, step_cells):
     deviations = X.astype(np.float64)[None] - centres[:, None]
     expected = np.einsum("kn,kni,knj->kij", shares, deviations, deviations)
     np.testing.assert_allclose(run(kernels.group_gram, X, widen(centres), groups, weights), expected, rtol=1e-5)
-    np.testing.assert_allclose(run(products.gram, X - 50, shares[0].astype(np.float32)), expected[0], rtol=1e-5)
+    np.testing.assert_allclose(run(gram.gram, X - 50, shares[0].astype(np.float32)), expected[0], rtol=1e-5)
 
 
 def test_look_ups(run):
@@ -209,11 +209,11 @@ def test_a_tridiagonal_form_keeps_the_eigenvalues_and_the_trailing_zeros(run):
 
 def test_a_gpu_multiplies_on_tensor_cores_only_what_tf32_holds_exactly(monkeypatch):
     rows = np.random.default_rng(0).standard_t(2, size=(300, 40)).astype(np.float32)
-    assert len(faults_of(products.split_square, rows, platform="cuda")["rounded products"]) == 1
-    assert faults_of(products.split_square, rows, platform="tpu")["rounded products"] == []
+    assert len(faults_of(gram.split_square, rows, platform="cuda")["rounded products"]) == 1
+    assert faults_of(gram.split_square, rows, platform="tpu")["rounded products"] == []
     operands = []
     monkeypatch.setattr(lax, "platform_dependent", lambda coarse, _, **branches: operands.append(coarse))
-    products.split_square(jnp.asarray(rows))
+    gram.split_square(jnp.asarray(rows))
     # TF32 drops the last 13 bits of a float32.
     assert not (np.asarray(operands[0]).view(np.uint32) & 0x1FFF).any()
 

@@ -10,7 +10,7 @@ from sklearn.naive_bayes import GaussianNB
 
 import jgen
 from jgen._data import dataset
-from jgen._data.rows import viewed
+from jgen._data.rows import in_place
 from jgen._data.rows.staging import aligned
 from jgen._numerics.platform import sizes
 from tests.scale.cases import assert_identical, assert_moments, gaussian_rows
@@ -23,8 +23,8 @@ TIED, DIAG = jgen.Gaussian("tied"), jgen.Gaussian("diag")
 def few_are_many(monkeypatch):
     """Makes stretches of 512 rows and blocks of 64, and refuses to copy any."""
     monkeypatch.setattr(dataset, "FEWEST_CELLS", 0)
-    monkeypatch.setattr(viewed, "cached_block_rows", lambda *_: 64)
-    monkeypatch.setattr(viewed.HostRows, "reduce", None)
+    monkeypatch.setattr(in_place, "cached_block_rows", lambda *_: 64)
+    monkeypatch.setattr(in_place.HostRows, "reduce", None)
 
 
 def at_offset(x, cells):
@@ -91,7 +91,7 @@ def test_two_classes_at_full_size(origin):
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=70_001)
     x = (rng.normal(size=(len(y), 33)) + y[:, None] / 5 + origin).astype(np.float32)
-    assert x.size > viewed.FEWEST_CELLS > sizes._CACHED_BLOCK
+    assert x.size > in_place.FEWEST_CELLS > sizes._CACHED_BLOCK
     exact = np.float64(x) - origin
     models = jgen.fit(TIED, x, y, method="ml"), jgen.fit_logistic(x, y)[0]
     for model, peer in zip(models, (LinearDiscriminantAnalysis(), LogisticRegression(tol=1e-9)), strict=True):

@@ -64,10 +64,8 @@ def map_whole(compute: Kernel, whole: Block, num_rows: int, size: int, hopeful: 
         if _has_views(whole):
             # Fused with the work before it, a CPU's update is not vectorised. A branch keeps them apart.
             values = lax.cond(start >= 0, lambda: values, lambda: jnp.zeros_like(values))
-        return (
-            lax.dynamic_update_slice_in_dim(so_far[0], values, start, 0, allow_negative_indices=False),
-            so_far[1] | failed,
-        ), lacking
+        output = lax.dynamic_update_slice_in_dim(so_far[0], values, start, 0, allow_negative_indices=False)
+        return (output, so_far[1] | failed), lacking
 
     (like, failed), _ = jax.eval_shape(lambda: of_block(_block(whole, jnp.int32(0), num_rows, size)[0]))
     blank = jnp.zeros_like(like, shape=(num_rows, *like.shape[1:])), jnp.zeros_like(failed)
@@ -98,12 +96,12 @@ def _loop(
     return lax.fori_loop(0, -(-num_rows // size), lambda _, state: advance(state), state)[1:]
 
 
-def _is_viewed(node: object) -> bool:
+def _is_view(node: object) -> bool:
     return isinstance(node, View)
 
 
 def _has_views(whole: Block) -> bool:
-    return any(map(_is_viewed, jax.tree.leaves(whole.x, _is_viewed)))
+    return any(map(_is_view, jax.tree.leaves(whole.x, _is_view)))
 
 
 def _block(whole: Block, index: Int[Array, ""], num_rows: int, size: int) -> tuple[Block, Int[Array, ""]]:
@@ -112,7 +110,7 @@ def _block(whole: Block, index: Int[Array, ""], num_rows: int, size: int) -> tup
     start = jnp.minimum(first, num_rows - size)
 
     def rows_of(part: Any) -> Array:
-        return part.rows(start, size) if _is_viewed(part) else lax.dynamic_slice_in_dim(part, start, size)
+        return part.rows(start, size) if _is_view(part) else lax.dynamic_slice_in_dim(part, start, size)
 
-    x, y, weights = jax.tree.map(rows_of, whole[:3], is_leaf=_is_viewed)
+    x, y, weights = jax.tree.map(rows_of, whole[:3], is_leaf=_is_view)
     return Block(x, y, weights, jnp.stack([first, whole.span[1]]) - start), start

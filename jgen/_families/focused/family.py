@@ -17,8 +17,9 @@ from jgen._families.wrapper import WrappedDensity, Wrapper
 from jgen._numerics.checks import fraction
 from jgen._numerics.linalg import add_diagonal
 from jgen._numerics.members import Members
+from jgen._numerics.platform.gram import gram
 from jgen._numerics.platform.lapack import cholesky, invert_lower
-from jgen._numerics.platform.products import gram, matmul
+from jgen._numerics.platform.products import matmul
 from jgen._numerics.special import divide
 from jgen._numerics.wide import Real, leading
 from jgen._programs import program

@@ -16,8 +16,9 @@ from jgen._logistic.steps.precision import damping
 from jgen._logistic.steps.problem import Parameters, Problem
 from jgen._numerics.entries import Tiles
 from jgen._numerics.linalg import add_diagonal, whiten_firmly
+from jgen._numerics.platform.gram import gram
 from jgen._numerics.platform.lapack import divide_by_lower
-from jgen._numerics.platform.products import einsum, gram, matmul
+from jgen._numerics.platform.products import einsum, matmul
 from jgen._numerics.statistics import as_totals
 from jgen._numerics.wide import Wide, difference
 

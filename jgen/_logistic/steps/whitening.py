@@ -26,7 +26,8 @@ from jgen._logistic.steps.scaled import Scaled
 from jgen._logistic.steps.softened import Position
 from jgen._numerics.entries import Tiles
 from jgen._numerics.linalg import add_diagonal, diagonal
-from jgen._numerics.platform.products import gram, matmul
+from jgen._numerics.platform.gram import gram
+from jgen._numerics.platform.products import matmul
 from jgen._numerics.special import divide
 from jgen._numerics.statistics import as_totals
 from jgen._numerics.wide import Wide, difference

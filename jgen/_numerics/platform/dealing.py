@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
 from jgen._numerics.control import most_in_batch
-from jgen._numerics.platform.products import careful_gram
+from jgen._numerics.platform.gram import careful_gram
 from jgen._numerics.special import any_true
 from jgen._numerics.wide import Real, Wide, difference, take_rows
 

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree, Shaped
 
 from jgen._numerics.platform import dealing
-from jgen._numerics.platform.products import careful_gram
+from jgen._numerics.platform.gram import careful_gram
 from jgen._numerics.wide import Real, Wide, difference, leading, take_rows
 
 _LANE_LENGTH = 256

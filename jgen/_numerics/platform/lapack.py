@@ -16,7 +16,8 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float, PyTree
 
 from jgen._numerics.platform.float64 import in_float64
-from jgen._numerics.platform.products import MANY_COLUMNS, matmul, split_square
+from jgen._numerics.platform.gram import split_square
+from jgen._numerics.platform.products import MANY_COLUMNS, matmul
 
 Matrices = Float[Array, "*batch d d"]
 

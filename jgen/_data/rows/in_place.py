@@ -26,7 +26,7 @@ FEWEST_CELLS, _STRETCH_CELLS = 2**21, 2**23
 
 
 @dataclass
-class ViewedRows(HostRows):
+class InPlaceRows(HostRows):
     """Programs are compiled for `length` rows, of which a stretch is a part. Rows that are `chosen` are copied."""
 
     def __post_init__(self) -> None:
