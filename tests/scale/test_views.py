@@ -39,7 +39,7 @@ def test_results_do_not_depend_on_where_the_rows_lie(few_are_many, compilations)
     first = jgen.fit(TIED, at_offset(X, 0), Y, method="ml")
     probabilities = first.predict_proba(at_offset(X, 0))
     assert_moments(first.summary, X, Y)
-    expected = LinearDiscriminantAnalysis().fit(np.float64(X), Y).predict_proba(np.float64(X))
+    expected = LinearDiscriminantAnalysis("lsqr").fit(np.float64(X), Y).predict_proba(np.float64(X))
     np.testing.assert_allclose(probabilities, expected, atol=1e-5)
     compilations.clear()
     for cells in 1, 4, 15:
@@ -94,7 +94,7 @@ def test_two_classes_at_full_size(origin):
     assert x.size > in_place.FEWEST_CELLS > sizes._CACHED_BLOCK
     exact = np.float64(x) - origin
     models = jgen.fit(TIED, x, y, method="ml"), jgen.fit_logistic(x, y)[0]
-    for model, peer in zip(models, (LinearDiscriminantAnalysis(), LogisticRegression(tol=1e-9)), strict=True):
+    for model, peer in zip(models, (LinearDiscriminantAnalysis("lsqr"), LogisticRegression(tol=1e-9)), strict=True):
         np.testing.assert_allclose(model.predict_proba(x), peer.fit(exact, y).predict_proba(exact), atol=3e-5)
     x[-1, 5] = -np.inf
     for model in models:
@@ -119,7 +119,7 @@ def test_student_columns_of_many_rows(outlier):
 def test_distances_to_many_classes(spread):
     rng, y = np.random.default_rng(0), np.arange(400) % 40
     x = (rng.normal(size=(400, 4)) + spread * rng.normal(size=(40, 4))[y]).astype(np.float32)
-    peer = LinearDiscriminantAnalysis(store_covariance=True).fit(np.float64(x), y)
+    peer = LinearDiscriminantAnalysis("lsqr").fit(np.float64(x), y)
     expected = np.transpose([stats.multivariate_normal.logpdf(x, mean, peer.covariance_) for mean in peer.means_])
     np.testing.assert_allclose(jgen.fit(TIED, x, y, method="ml").log_likelihood(x), expected, rtol=1e-4)
 
