@@ -44,7 +44,7 @@ call runs on float32 rows on an 80 GB GPU, and counts along the path of ordinary
 | Waits | Branches and loop tests, each of which makes the host wait; then those inside a loop over blocks. \
 The driver adds up to three to a call |
 | Scatter-adds | Sums of floats whose order a GPU does not fix |
-| Peak GB | Beyond the input, and beyond a prediction's output. It covers every branch |
+| Peak GB | Beyond the input, and beyond a prediction's output. A second loop, for rare rows, is not counted |
 
 The tests hold each row to twice the floor's arithmetic, to no wait between blocks, and to a peak below the size of its
 input plus three models.
